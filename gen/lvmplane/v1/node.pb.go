@@ -597,8 +597,18 @@ type PoolStatus struct {
 	MetadataSizeBytes int64                  `protobuf:"varint,4,opt,name=metadata_size_bytes,json=metadataSizeBytes,proto3" json:"metadata_size_bytes,omitempty"`
 	MetadataUsedBytes int64                  `protobuf:"varint,5,opt,name=metadata_used_bytes,json=metadataUsedBytes,proto3" json:"metadata_used_bytes,omitempty"`
 	ChunkBytes        int64                  `protobuf:"varint,6,opt,name=chunk_bytes,json=chunkBytes,proto3" json:"chunk_bytes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The size that it can grow to by itself, in its volume group. Zero: unknown.
+	MaxSizeBytes int64 `protobuf:"varint,7,opt,name=max_size_bytes,json=maxSizeBytes,proto3" json:"max_size_bytes,omitempty"`
+	// Absent while it is unknown, as in the first minutes after the node's agent has started.
+	Trend *PoolTrend `protobuf:"bytes,8,opt,name=trend,proto3" json:"trend,omitempty"`
+	// When the node last measured what each volume and snapshot holds. Absent: those figures are unknown.
+	MeasureTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=measure_time,json=measureTime,proto3" json:"measure_time,omitempty"`
+	// When one of its volumes was last trimmed, since the node's agent started.
+	TrimTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=trim_time,json=trimTime,proto3" json:"trim_time,omitempty"`
+	// Why it is not being measured, "NotMeasured", or a trim has failed, "TrimFailed".
+	Warnings      []*Warning `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PoolStatus) Reset() {
@@ -673,6 +683,105 @@ func (x *PoolStatus) GetChunkBytes() int64 {
 	return 0
 }
 
+func (x *PoolStatus) GetMaxSizeBytes() int64 {
+	if x != nil {
+		return x.MaxSizeBytes
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetTrend() *PoolTrend {
+	if x != nil {
+		return x.Trend
+	}
+	return nil
+}
+
+func (x *PoolStatus) GetMeasureTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MeasureTime
+	}
+	return nil
+}
+
+func (x *PoolStatus) GetTrimTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TrimTime
+	}
+	return nil
+}
+
+func (x *PoolStatus) GetWarnings() []*Warning {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// PoolTrend is how a thin pool's data has grown over the last hour.
+type PoolTrend struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Negative if it has shrunk.
+	BytesPerHour int64 `protobuf:"varint,1,opt,name=bytes_per_hour,json=bytesPerHour,proto3" json:"bytes_per_hour,omitempty"`
+	// How long it takes at that rate to fill max_size_bytes. Absent if it is not growing, or that takes over a year.
+	SecondsUntilFull *int64 `protobuf:"varint,2,opt,name=seconds_until_full,json=secondsUntilFull,proto3,oneof" json:"seconds_until_full,omitempty"`
+	// The node has watched the pool for half an hour or more.
+	Established   bool `protobuf:"varint,3,opt,name=established,proto3" json:"established,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolTrend) Reset() {
+	*x = PoolTrend{}
+	mi := &file_lvmplane_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolTrend) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolTrend) ProtoMessage() {}
+
+func (x *PoolTrend) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolTrend.ProtoReflect.Descriptor instead.
+func (*PoolTrend) Descriptor() ([]byte, []int) {
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PoolTrend) GetBytesPerHour() int64 {
+	if x != nil {
+		return x.BytesPerHour
+	}
+	return 0
+}
+
+func (x *PoolTrend) GetSecondsUntilFull() int64 {
+	if x != nil && x.SecondsUntilFull != nil {
+		return *x.SecondsUntilFull
+	}
+	return 0
+}
+
+func (x *PoolTrend) GetEstablished() bool {
+	if x != nil {
+		return x.Established
+	}
+	return false
+}
+
 // RaidStatus is the state of a group's arrays.
 type RaidStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -686,7 +795,7 @@ type RaidStatus struct {
 
 func (x *RaidStatus) Reset() {
 	*x = RaidStatus{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[6]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +807,7 @@ func (x *RaidStatus) String() string {
 func (*RaidStatus) ProtoMessage() {}
 
 func (x *RaidStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[6]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +820,7 @@ func (x *RaidStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaidStatus.ProtoReflect.Descriptor instead.
 func (*RaidStatus) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RaidStatus) GetDegraded() bool {
@@ -771,7 +880,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[7]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +892,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[7]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +905,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Disk) GetId() string {
@@ -961,7 +1070,7 @@ type Signature struct {
 
 func (x *Signature) Reset() {
 	*x = Signature{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[8]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1082,7 @@ func (x *Signature) String() string {
 func (*Signature) ProtoMessage() {}
 
 func (x *Signature) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[8]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1095,7 @@ func (x *Signature) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signature.ProtoReflect.Descriptor instead.
 func (*Signature) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Signature) GetType() string {
@@ -1037,7 +1146,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[9]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1158,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[9]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1171,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Device) GetNode() string {
@@ -1125,7 +1234,7 @@ type NodeFilter struct {
 
 func (x *NodeFilter) Reset() {
 	*x = NodeFilter{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[10]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1246,7 @@ func (x *NodeFilter) String() string {
 func (*NodeFilter) ProtoMessage() {}
 
 func (x *NodeFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[10]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1259,7 @@ func (x *NodeFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeFilter.ProtoReflect.Descriptor instead.
 func (*NodeFilter) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeFilter) GetName() string {
@@ -1201,7 +1310,7 @@ type DeviceFilter struct {
 
 func (x *DeviceFilter) Reset() {
 	*x = DeviceFilter{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[11]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1322,7 @@ func (x *DeviceFilter) String() string {
 func (*DeviceFilter) ProtoMessage() {}
 
 func (x *DeviceFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[11]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1335,7 @@ func (x *DeviceFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceFilter.ProtoReflect.Descriptor instead.
 func (*DeviceFilter) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeviceFilter) GetNode() string {
@@ -1259,7 +1368,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[12]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1380,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[12]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1393,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetNodeRequest) GetName() string {
@@ -1303,7 +1412,7 @@ type GetNodeResponse struct {
 
 func (x *GetNodeResponse) Reset() {
 	*x = GetNodeResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[13]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1424,7 @@ func (x *GetNodeResponse) String() string {
 func (*GetNodeResponse) ProtoMessage() {}
 
 func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[13]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1437,7 @@ func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeResponse.ProtoReflect.Descriptor instead.
 func (*GetNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetNodeResponse) GetNode() *Node {
@@ -1350,7 +1459,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[14]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1471,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[14]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1484,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListNodesRequest) GetFilter() *NodeFilter {
@@ -1412,7 +1521,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[15]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1533,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[15]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1546,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1472,7 +1581,7 @@ type WatchNodesRequest struct {
 
 func (x *WatchNodesRequest) Reset() {
 	*x = WatchNodesRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[16]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1593,7 @@ func (x *WatchNodesRequest) String() string {
 func (*WatchNodesRequest) ProtoMessage() {}
 
 func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[16]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1606,7 @@ func (x *WatchNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesRequest.ProtoReflect.Descriptor instead.
 func (*WatchNodesRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchNodesRequest) GetFilter() *NodeFilter {
@@ -1528,7 +1637,7 @@ type WatchNodesResponse struct {
 
 func (x *WatchNodesResponse) Reset() {
 	*x = WatchNodesResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[17]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1649,7 @@ func (x *WatchNodesResponse) String() string {
 func (*WatchNodesResponse) ProtoMessage() {}
 
 func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[17]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1662,7 @@ func (x *WatchNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNodesResponse.ProtoReflect.Descriptor instead.
 func (*WatchNodesResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchNodesResponse) GetNodes() []*Node {
@@ -1590,7 +1699,7 @@ type CordonNodeRequest struct {
 
 func (x *CordonNodeRequest) Reset() {
 	*x = CordonNodeRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[18]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1711,7 @@ func (x *CordonNodeRequest) String() string {
 func (*CordonNodeRequest) ProtoMessage() {}
 
 func (x *CordonNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[18]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1724,7 @@ func (x *CordonNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonNodeRequest.ProtoReflect.Descriptor instead.
 func (*CordonNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CordonNodeRequest) GetName() string {
@@ -1648,7 +1757,7 @@ type CordonNodeResponse struct {
 
 func (x *CordonNodeResponse) Reset() {
 	*x = CordonNodeResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[19]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1769,7 @@ func (x *CordonNodeResponse) String() string {
 func (*CordonNodeResponse) ProtoMessage() {}
 
 func (x *CordonNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[19]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1782,7 @@ func (x *CordonNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonNodeResponse.ProtoReflect.Descriptor instead.
 func (*CordonNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CordonNodeResponse) GetNode() *Node {
@@ -1698,7 +1807,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[20]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1819,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[20]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1832,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -1759,7 +1868,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[21]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1771,7 +1880,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[21]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1784,7 +1893,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RemoveNodeResponse) GetLostVolumes() int64 {
@@ -1812,7 +1921,7 @@ type AdoptVolumeGroupRequest struct {
 
 func (x *AdoptVolumeGroupRequest) Reset() {
 	*x = AdoptVolumeGroupRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[22]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +1933,7 @@ func (x *AdoptVolumeGroupRequest) String() string {
 func (*AdoptVolumeGroupRequest) ProtoMessage() {}
 
 func (x *AdoptVolumeGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[22]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +1946,7 @@ func (x *AdoptVolumeGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumeGroupRequest.ProtoReflect.Descriptor instead.
 func (*AdoptVolumeGroupRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AdoptVolumeGroupRequest) GetNode() string {
@@ -1863,7 +1972,7 @@ type AdoptVolumeGroupResponse struct {
 
 func (x *AdoptVolumeGroupResponse) Reset() {
 	*x = AdoptVolumeGroupResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[23]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1875,7 +1984,7 @@ func (x *AdoptVolumeGroupResponse) String() string {
 func (*AdoptVolumeGroupResponse) ProtoMessage() {}
 
 func (x *AdoptVolumeGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[23]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1888,7 +1997,7 @@ func (x *AdoptVolumeGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumeGroupResponse.ProtoReflect.Descriptor instead.
 func (*AdoptVolumeGroupResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AdoptVolumeGroupResponse) GetNode() *Node {
@@ -1907,7 +2016,7 @@ type GetNodeReportsRequest struct {
 
 func (x *GetNodeReportsRequest) Reset() {
 	*x = GetNodeReportsRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[24]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1919,7 +2028,7 @@ func (x *GetNodeReportsRequest) String() string {
 func (*GetNodeReportsRequest) ProtoMessage() {}
 
 func (x *GetNodeReportsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[24]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1932,7 +2041,7 @@ func (x *GetNodeReportsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeReportsRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeReportsRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetNodeReportsRequest) GetName() string {
@@ -1952,7 +2061,7 @@ type GetNodeReportsResponse struct {
 
 func (x *GetNodeReportsResponse) Reset() {
 	*x = GetNodeReportsResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[25]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2073,7 @@ func (x *GetNodeReportsResponse) String() string {
 func (*GetNodeReportsResponse) ProtoMessage() {}
 
 func (x *GetNodeReportsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[25]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2086,7 @@ func (x *GetNodeReportsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeReportsResponse.ProtoReflect.Descriptor instead.
 func (*GetNodeReportsResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetNodeReportsResponse) GetReports() map[string]string {
@@ -1999,7 +2108,7 @@ type ListDevicesRequest struct {
 
 func (x *ListDevicesRequest) Reset() {
 	*x = ListDevicesRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[26]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2120,7 @@ func (x *ListDevicesRequest) String() string {
 func (*ListDevicesRequest) ProtoMessage() {}
 
 func (x *ListDevicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[26]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2133,7 @@ func (x *ListDevicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDevicesRequest.ProtoReflect.Descriptor instead.
 func (*ListDevicesRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListDevicesRequest) GetFilter() *DeviceFilter {
@@ -2059,7 +2168,7 @@ type ListDevicesResponse struct {
 
 func (x *ListDevicesResponse) Reset() {
 	*x = ListDevicesResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[27]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2180,7 @@ func (x *ListDevicesResponse) String() string {
 func (*ListDevicesResponse) ProtoMessage() {}
 
 func (x *ListDevicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[27]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2193,7 @@ func (x *ListDevicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDevicesResponse.ProtoReflect.Descriptor instead.
 func (*ListDevicesResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListDevicesResponse) GetDevices() []*Device {
@@ -2119,7 +2228,7 @@ type WatchDevicesRequest struct {
 
 func (x *WatchDevicesRequest) Reset() {
 	*x = WatchDevicesRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[28]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2240,7 @@ func (x *WatchDevicesRequest) String() string {
 func (*WatchDevicesRequest) ProtoMessage() {}
 
 func (x *WatchDevicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[28]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2253,7 @@ func (x *WatchDevicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDevicesRequest.ProtoReflect.Descriptor instead.
 func (*WatchDevicesRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchDevicesRequest) GetFilter() *DeviceFilter {
@@ -2173,7 +2282,7 @@ type WatchDevicesResponse struct {
 
 func (x *WatchDevicesResponse) Reset() {
 	*x = WatchDevicesResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[29]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2185,7 +2294,7 @@ func (x *WatchDevicesResponse) String() string {
 func (*WatchDevicesResponse) ProtoMessage() {}
 
 func (x *WatchDevicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[29]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2198,7 +2307,7 @@ func (x *WatchDevicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDevicesResponse.ProtoReflect.Descriptor instead.
 func (*WatchDevicesResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchDevicesResponse) GetDevices() []*Device {
@@ -2237,7 +2346,7 @@ type WipeDeviceRequest struct {
 
 func (x *WipeDeviceRequest) Reset() {
 	*x = WipeDeviceRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[30]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2249,7 +2358,7 @@ func (x *WipeDeviceRequest) String() string {
 func (*WipeDeviceRequest) ProtoMessage() {}
 
 func (x *WipeDeviceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[30]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2262,7 +2371,7 @@ func (x *WipeDeviceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDeviceRequest.ProtoReflect.Descriptor instead.
 func (*WipeDeviceRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WipeDeviceRequest) GetNode() string {
@@ -2303,7 +2412,7 @@ type WipeDeviceResponse struct {
 
 func (x *WipeDeviceResponse) Reset() {
 	*x = WipeDeviceResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[31]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2424,7 @@ func (x *WipeDeviceResponse) String() string {
 func (*WipeDeviceResponse) ProtoMessage() {}
 
 func (x *WipeDeviceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[31]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2437,7 @@ func (x *WipeDeviceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDeviceResponse.ProtoReflect.Descriptor instead.
 func (*WipeDeviceResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WipeDeviceResponse) GetDisk() *Disk {
@@ -2351,7 +2460,7 @@ type EvacuateDeviceRequest struct {
 
 func (x *EvacuateDeviceRequest) Reset() {
 	*x = EvacuateDeviceRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[32]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2363,7 +2472,7 @@ func (x *EvacuateDeviceRequest) String() string {
 func (*EvacuateDeviceRequest) ProtoMessage() {}
 
 func (x *EvacuateDeviceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[32]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2376,7 +2485,7 @@ func (x *EvacuateDeviceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvacuateDeviceRequest.ProtoReflect.Descriptor instead.
 func (*EvacuateDeviceRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *EvacuateDeviceRequest) GetNode() string {
@@ -2411,7 +2520,7 @@ type EvacuateDeviceResponse struct {
 
 func (x *EvacuateDeviceResponse) Reset() {
 	*x = EvacuateDeviceResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[33]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2532,7 @@ func (x *EvacuateDeviceResponse) String() string {
 func (*EvacuateDeviceResponse) ProtoMessage() {}
 
 func (x *EvacuateDeviceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[33]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2545,7 @@ func (x *EvacuateDeviceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvacuateDeviceResponse.ProtoReflect.Descriptor instead.
 func (*EvacuateDeviceResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *EvacuateDeviceResponse) GetDevice() *Device {
@@ -2468,7 +2577,7 @@ type ReplaceDeviceRequest struct {
 
 func (x *ReplaceDeviceRequest) Reset() {
 	*x = ReplaceDeviceRequest{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[34]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2589,7 @@ func (x *ReplaceDeviceRequest) String() string {
 func (*ReplaceDeviceRequest) ProtoMessage() {}
 
 func (x *ReplaceDeviceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[34]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2602,7 @@ func (x *ReplaceDeviceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceDeviceRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceDeviceRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReplaceDeviceRequest) GetNode() string {
@@ -2536,7 +2645,7 @@ type ReplaceDeviceResponse struct {
 
 func (x *ReplaceDeviceResponse) Reset() {
 	*x = ReplaceDeviceResponse{}
-	mi := &file_lvmplane_v1_node_proto_msgTypes[35]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2657,7 @@ func (x *ReplaceDeviceResponse) String() string {
 func (*ReplaceDeviceResponse) ProtoMessage() {}
 
 func (x *ReplaceDeviceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_node_proto_msgTypes[35]
+	mi := &file_lvmplane_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2670,7 @@ func (x *ReplaceDeviceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceDeviceResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceDeviceResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_lvmplane_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReplaceDeviceResponse) GetDevice() *Device {
@@ -2641,7 +2750,7 @@ const file_lvmplane_v1_node_proto_rawDesc = "" +
 	"\x13metadata_size_bytes\x18\v \x01(\x03R\x11metadataSizeBytes\x12.\n" +
 	"\x13metadata_free_bytes\x18\f \x01(\x03R\x11metadataFreeBytes\x12\x14\n" +
 	"\x05owner\x18\r \x01(\tR\x05owner\x12\x1a\n" +
-	"\bexisting\x18\x0e \x01(\bR\bexisting\"\xdf\x01\n" +
+	"\bexisting\x18\x0e \x01(\bR\bexisting\"\xdd\x03\n" +
 	"\n" +
 	"PoolStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
@@ -2652,7 +2761,18 @@ const file_lvmplane_v1_node_proto_rawDesc = "" +
 	"\x13metadata_size_bytes\x18\x04 \x01(\x03R\x11metadataSizeBytes\x12.\n" +
 	"\x13metadata_used_bytes\x18\x05 \x01(\x03R\x11metadataUsedBytes\x12\x1f\n" +
 	"\vchunk_bytes\x18\x06 \x01(\x03R\n" +
-	"chunkBytes\"K\n" +
+	"chunkBytes\x12$\n" +
+	"\x0emax_size_bytes\x18\a \x01(\x03R\fmaxSizeBytes\x12,\n" +
+	"\x05trend\x18\b \x01(\v2\x16.lvmplane.v1.PoolTrendR\x05trend\x12=\n" +
+	"\fmeasure_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\vmeasureTime\x127\n" +
+	"\ttrim_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\btrimTime\x120\n" +
+	"\bwarnings\x18\v \x03(\v2\x14.lvmplane.v1.WarningR\bwarnings\"\x9d\x01\n" +
+	"\tPoolTrend\x12$\n" +
+	"\x0ebytes_per_hour\x18\x01 \x01(\x03R\fbytesPerHour\x121\n" +
+	"\x12seconds_until_full\x18\x02 \x01(\x03H\x00R\x10secondsUntilFull\x88\x01\x01\x12 \n" +
+	"\vestablished\x18\x03 \x01(\bR\vestablishedB\x15\n" +
+	"\x13_seconds_until_full\"K\n" +
 	"\n" +
 	"RaidStatus\x12\x1a\n" +
 	"\bdegraded\x18\x01 \x01(\bR\bdegraded\x12!\n" +
@@ -2831,7 +2951,7 @@ func file_lvmplane_v1_node_proto_rawDescGZIP() []byte {
 	return file_lvmplane_v1_node_proto_rawDescData
 }
 
-var file_lvmplane_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_lvmplane_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_lvmplane_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                     // 0: lvmplane.v1.Node
 	(*Check)(nil),                    // 1: lvmplane.v1.Check
@@ -2839,99 +2959,104 @@ var file_lvmplane_v1_node_proto_goTypes = []any{
 	(*Capacity)(nil),                 // 3: lvmplane.v1.Capacity
 	(*VolumeGroup)(nil),              // 4: lvmplane.v1.VolumeGroup
 	(*PoolStatus)(nil),               // 5: lvmplane.v1.PoolStatus
-	(*RaidStatus)(nil),               // 6: lvmplane.v1.RaidStatus
-	(*Disk)(nil),                     // 7: lvmplane.v1.Disk
-	(*Signature)(nil),                // 8: lvmplane.v1.Signature
-	(*Device)(nil),                   // 9: lvmplane.v1.Device
-	(*NodeFilter)(nil),               // 10: lvmplane.v1.NodeFilter
-	(*DeviceFilter)(nil),             // 11: lvmplane.v1.DeviceFilter
-	(*GetNodeRequest)(nil),           // 12: lvmplane.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),          // 13: lvmplane.v1.GetNodeResponse
-	(*ListNodesRequest)(nil),         // 14: lvmplane.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 15: lvmplane.v1.ListNodesResponse
-	(*WatchNodesRequest)(nil),        // 16: lvmplane.v1.WatchNodesRequest
-	(*WatchNodesResponse)(nil),       // 17: lvmplane.v1.WatchNodesResponse
-	(*CordonNodeRequest)(nil),        // 18: lvmplane.v1.CordonNodeRequest
-	(*CordonNodeResponse)(nil),       // 19: lvmplane.v1.CordonNodeResponse
-	(*RemoveNodeRequest)(nil),        // 20: lvmplane.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),       // 21: lvmplane.v1.RemoveNodeResponse
-	(*AdoptVolumeGroupRequest)(nil),  // 22: lvmplane.v1.AdoptVolumeGroupRequest
-	(*AdoptVolumeGroupResponse)(nil), // 23: lvmplane.v1.AdoptVolumeGroupResponse
-	(*GetNodeReportsRequest)(nil),    // 24: lvmplane.v1.GetNodeReportsRequest
-	(*GetNodeReportsResponse)(nil),   // 25: lvmplane.v1.GetNodeReportsResponse
-	(*ListDevicesRequest)(nil),       // 26: lvmplane.v1.ListDevicesRequest
-	(*ListDevicesResponse)(nil),      // 27: lvmplane.v1.ListDevicesResponse
-	(*WatchDevicesRequest)(nil),      // 28: lvmplane.v1.WatchDevicesRequest
-	(*WatchDevicesResponse)(nil),     // 29: lvmplane.v1.WatchDevicesResponse
-	(*WipeDeviceRequest)(nil),        // 30: lvmplane.v1.WipeDeviceRequest
-	(*WipeDeviceResponse)(nil),       // 31: lvmplane.v1.WipeDeviceResponse
-	(*EvacuateDeviceRequest)(nil),    // 32: lvmplane.v1.EvacuateDeviceRequest
-	(*EvacuateDeviceResponse)(nil),   // 33: lvmplane.v1.EvacuateDeviceResponse
-	(*ReplaceDeviceRequest)(nil),     // 34: lvmplane.v1.ReplaceDeviceRequest
-	(*ReplaceDeviceResponse)(nil),    // 35: lvmplane.v1.ReplaceDeviceResponse
-	nil,                              // 36: lvmplane.v1.Node.LabelsEntry
-	nil,                              // 37: lvmplane.v1.GetNodeReportsResponse.ReportsEntry
-	(*timestamppb.Timestamp)(nil),    // 38: google.protobuf.Timestamp
+	(*PoolTrend)(nil),                // 6: lvmplane.v1.PoolTrend
+	(*RaidStatus)(nil),               // 7: lvmplane.v1.RaidStatus
+	(*Disk)(nil),                     // 8: lvmplane.v1.Disk
+	(*Signature)(nil),                // 9: lvmplane.v1.Signature
+	(*Device)(nil),                   // 10: lvmplane.v1.Device
+	(*NodeFilter)(nil),               // 11: lvmplane.v1.NodeFilter
+	(*DeviceFilter)(nil),             // 12: lvmplane.v1.DeviceFilter
+	(*GetNodeRequest)(nil),           // 13: lvmplane.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),          // 14: lvmplane.v1.GetNodeResponse
+	(*ListNodesRequest)(nil),         // 15: lvmplane.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 16: lvmplane.v1.ListNodesResponse
+	(*WatchNodesRequest)(nil),        // 17: lvmplane.v1.WatchNodesRequest
+	(*WatchNodesResponse)(nil),       // 18: lvmplane.v1.WatchNodesResponse
+	(*CordonNodeRequest)(nil),        // 19: lvmplane.v1.CordonNodeRequest
+	(*CordonNodeResponse)(nil),       // 20: lvmplane.v1.CordonNodeResponse
+	(*RemoveNodeRequest)(nil),        // 21: lvmplane.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),       // 22: lvmplane.v1.RemoveNodeResponse
+	(*AdoptVolumeGroupRequest)(nil),  // 23: lvmplane.v1.AdoptVolumeGroupRequest
+	(*AdoptVolumeGroupResponse)(nil), // 24: lvmplane.v1.AdoptVolumeGroupResponse
+	(*GetNodeReportsRequest)(nil),    // 25: lvmplane.v1.GetNodeReportsRequest
+	(*GetNodeReportsResponse)(nil),   // 26: lvmplane.v1.GetNodeReportsResponse
+	(*ListDevicesRequest)(nil),       // 27: lvmplane.v1.ListDevicesRequest
+	(*ListDevicesResponse)(nil),      // 28: lvmplane.v1.ListDevicesResponse
+	(*WatchDevicesRequest)(nil),      // 29: lvmplane.v1.WatchDevicesRequest
+	(*WatchDevicesResponse)(nil),     // 30: lvmplane.v1.WatchDevicesResponse
+	(*WipeDeviceRequest)(nil),        // 31: lvmplane.v1.WipeDeviceRequest
+	(*WipeDeviceResponse)(nil),       // 32: lvmplane.v1.WipeDeviceResponse
+	(*EvacuateDeviceRequest)(nil),    // 33: lvmplane.v1.EvacuateDeviceRequest
+	(*EvacuateDeviceResponse)(nil),   // 34: lvmplane.v1.EvacuateDeviceResponse
+	(*ReplaceDeviceRequest)(nil),     // 35: lvmplane.v1.ReplaceDeviceRequest
+	(*ReplaceDeviceResponse)(nil),    // 36: lvmplane.v1.ReplaceDeviceResponse
+	nil,                              // 37: lvmplane.v1.Node.LabelsEntry
+	nil,                              // 38: lvmplane.v1.GetNodeReportsResponse.ReportsEntry
+	(*timestamppb.Timestamp)(nil),    // 39: google.protobuf.Timestamp
 }
 var file_lvmplane_v1_node_proto_depIdxs = []int32{
-	38, // 0: lvmplane.v1.Node.state_time:type_name -> google.protobuf.Timestamp
-	38, // 1: lvmplane.v1.Node.last_heartbeat_time:type_name -> google.protobuf.Timestamp
-	36, // 2: lvmplane.v1.Node.labels:type_name -> lvmplane.v1.Node.LabelsEntry
+	39, // 0: lvmplane.v1.Node.state_time:type_name -> google.protobuf.Timestamp
+	39, // 1: lvmplane.v1.Node.last_heartbeat_time:type_name -> google.protobuf.Timestamp
+	37, // 2: lvmplane.v1.Node.labels:type_name -> lvmplane.v1.Node.LabelsEntry
 	1,  // 3: lvmplane.v1.Node.preconditions:type_name -> lvmplane.v1.Check
 	4,  // 4: lvmplane.v1.Node.volume_groups:type_name -> lvmplane.v1.VolumeGroup
 	2,  // 5: lvmplane.v1.Node.warnings:type_name -> lvmplane.v1.Warning
 	3,  // 6: lvmplane.v1.VolumeGroup.capacity:type_name -> lvmplane.v1.Capacity
 	5,  // 7: lvmplane.v1.VolumeGroup.thin_pool:type_name -> lvmplane.v1.PoolStatus
-	6,  // 8: lvmplane.v1.VolumeGroup.raid:type_name -> lvmplane.v1.RaidStatus
-	8,  // 9: lvmplane.v1.Disk.signatures:type_name -> lvmplane.v1.Signature
-	7,  // 10: lvmplane.v1.Device.disk:type_name -> lvmplane.v1.Disk
-	0,  // 11: lvmplane.v1.GetNodeResponse.node:type_name -> lvmplane.v1.Node
-	10, // 12: lvmplane.v1.ListNodesRequest.filter:type_name -> lvmplane.v1.NodeFilter
-	0,  // 13: lvmplane.v1.ListNodesResponse.nodes:type_name -> lvmplane.v1.Node
-	10, // 14: lvmplane.v1.WatchNodesRequest.filter:type_name -> lvmplane.v1.NodeFilter
-	0,  // 15: lvmplane.v1.WatchNodesResponse.nodes:type_name -> lvmplane.v1.Node
-	0,  // 16: lvmplane.v1.WatchNodesResponse.removed:type_name -> lvmplane.v1.Node
-	0,  // 17: lvmplane.v1.CordonNodeResponse.node:type_name -> lvmplane.v1.Node
-	0,  // 18: lvmplane.v1.AdoptVolumeGroupResponse.node:type_name -> lvmplane.v1.Node
-	37, // 19: lvmplane.v1.GetNodeReportsResponse.reports:type_name -> lvmplane.v1.GetNodeReportsResponse.ReportsEntry
-	11, // 20: lvmplane.v1.ListDevicesRequest.filter:type_name -> lvmplane.v1.DeviceFilter
-	9,  // 21: lvmplane.v1.ListDevicesResponse.devices:type_name -> lvmplane.v1.Device
-	11, // 22: lvmplane.v1.WatchDevicesRequest.filter:type_name -> lvmplane.v1.DeviceFilter
-	9,  // 23: lvmplane.v1.WatchDevicesResponse.devices:type_name -> lvmplane.v1.Device
-	9,  // 24: lvmplane.v1.WatchDevicesResponse.removed:type_name -> lvmplane.v1.Device
-	8,  // 25: lvmplane.v1.WipeDeviceRequest.signatures:type_name -> lvmplane.v1.Signature
-	7,  // 26: lvmplane.v1.WipeDeviceResponse.disk:type_name -> lvmplane.v1.Disk
-	9,  // 27: lvmplane.v1.EvacuateDeviceResponse.device:type_name -> lvmplane.v1.Device
-	9,  // 28: lvmplane.v1.ReplaceDeviceResponse.device:type_name -> lvmplane.v1.Device
-	12, // 29: lvmplane.v1.NodeService.GetNode:input_type -> lvmplane.v1.GetNodeRequest
-	14, // 30: lvmplane.v1.NodeService.ListNodes:input_type -> lvmplane.v1.ListNodesRequest
-	16, // 31: lvmplane.v1.NodeService.WatchNodes:input_type -> lvmplane.v1.WatchNodesRequest
-	18, // 32: lvmplane.v1.NodeService.CordonNode:input_type -> lvmplane.v1.CordonNodeRequest
-	20, // 33: lvmplane.v1.NodeService.RemoveNode:input_type -> lvmplane.v1.RemoveNodeRequest
-	22, // 34: lvmplane.v1.NodeService.AdoptVolumeGroup:input_type -> lvmplane.v1.AdoptVolumeGroupRequest
-	24, // 35: lvmplane.v1.NodeService.GetNodeReports:input_type -> lvmplane.v1.GetNodeReportsRequest
-	26, // 36: lvmplane.v1.NodeService.ListDevices:input_type -> lvmplane.v1.ListDevicesRequest
-	28, // 37: lvmplane.v1.NodeService.WatchDevices:input_type -> lvmplane.v1.WatchDevicesRequest
-	30, // 38: lvmplane.v1.NodeService.WipeDevice:input_type -> lvmplane.v1.WipeDeviceRequest
-	32, // 39: lvmplane.v1.NodeService.EvacuateDevice:input_type -> lvmplane.v1.EvacuateDeviceRequest
-	34, // 40: lvmplane.v1.NodeService.ReplaceDevice:input_type -> lvmplane.v1.ReplaceDeviceRequest
-	13, // 41: lvmplane.v1.NodeService.GetNode:output_type -> lvmplane.v1.GetNodeResponse
-	15, // 42: lvmplane.v1.NodeService.ListNodes:output_type -> lvmplane.v1.ListNodesResponse
-	17, // 43: lvmplane.v1.NodeService.WatchNodes:output_type -> lvmplane.v1.WatchNodesResponse
-	19, // 44: lvmplane.v1.NodeService.CordonNode:output_type -> lvmplane.v1.CordonNodeResponse
-	21, // 45: lvmplane.v1.NodeService.RemoveNode:output_type -> lvmplane.v1.RemoveNodeResponse
-	23, // 46: lvmplane.v1.NodeService.AdoptVolumeGroup:output_type -> lvmplane.v1.AdoptVolumeGroupResponse
-	25, // 47: lvmplane.v1.NodeService.GetNodeReports:output_type -> lvmplane.v1.GetNodeReportsResponse
-	27, // 48: lvmplane.v1.NodeService.ListDevices:output_type -> lvmplane.v1.ListDevicesResponse
-	29, // 49: lvmplane.v1.NodeService.WatchDevices:output_type -> lvmplane.v1.WatchDevicesResponse
-	31, // 50: lvmplane.v1.NodeService.WipeDevice:output_type -> lvmplane.v1.WipeDeviceResponse
-	33, // 51: lvmplane.v1.NodeService.EvacuateDevice:output_type -> lvmplane.v1.EvacuateDeviceResponse
-	35, // 52: lvmplane.v1.NodeService.ReplaceDevice:output_type -> lvmplane.v1.ReplaceDeviceResponse
-	41, // [41:53] is the sub-list for method output_type
-	29, // [29:41] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	7,  // 8: lvmplane.v1.VolumeGroup.raid:type_name -> lvmplane.v1.RaidStatus
+	6,  // 9: lvmplane.v1.PoolStatus.trend:type_name -> lvmplane.v1.PoolTrend
+	39, // 10: lvmplane.v1.PoolStatus.measure_time:type_name -> google.protobuf.Timestamp
+	39, // 11: lvmplane.v1.PoolStatus.trim_time:type_name -> google.protobuf.Timestamp
+	2,  // 12: lvmplane.v1.PoolStatus.warnings:type_name -> lvmplane.v1.Warning
+	9,  // 13: lvmplane.v1.Disk.signatures:type_name -> lvmplane.v1.Signature
+	8,  // 14: lvmplane.v1.Device.disk:type_name -> lvmplane.v1.Disk
+	0,  // 15: lvmplane.v1.GetNodeResponse.node:type_name -> lvmplane.v1.Node
+	11, // 16: lvmplane.v1.ListNodesRequest.filter:type_name -> lvmplane.v1.NodeFilter
+	0,  // 17: lvmplane.v1.ListNodesResponse.nodes:type_name -> lvmplane.v1.Node
+	11, // 18: lvmplane.v1.WatchNodesRequest.filter:type_name -> lvmplane.v1.NodeFilter
+	0,  // 19: lvmplane.v1.WatchNodesResponse.nodes:type_name -> lvmplane.v1.Node
+	0,  // 20: lvmplane.v1.WatchNodesResponse.removed:type_name -> lvmplane.v1.Node
+	0,  // 21: lvmplane.v1.CordonNodeResponse.node:type_name -> lvmplane.v1.Node
+	0,  // 22: lvmplane.v1.AdoptVolumeGroupResponse.node:type_name -> lvmplane.v1.Node
+	38, // 23: lvmplane.v1.GetNodeReportsResponse.reports:type_name -> lvmplane.v1.GetNodeReportsResponse.ReportsEntry
+	12, // 24: lvmplane.v1.ListDevicesRequest.filter:type_name -> lvmplane.v1.DeviceFilter
+	10, // 25: lvmplane.v1.ListDevicesResponse.devices:type_name -> lvmplane.v1.Device
+	12, // 26: lvmplane.v1.WatchDevicesRequest.filter:type_name -> lvmplane.v1.DeviceFilter
+	10, // 27: lvmplane.v1.WatchDevicesResponse.devices:type_name -> lvmplane.v1.Device
+	10, // 28: lvmplane.v1.WatchDevicesResponse.removed:type_name -> lvmplane.v1.Device
+	9,  // 29: lvmplane.v1.WipeDeviceRequest.signatures:type_name -> lvmplane.v1.Signature
+	8,  // 30: lvmplane.v1.WipeDeviceResponse.disk:type_name -> lvmplane.v1.Disk
+	10, // 31: lvmplane.v1.EvacuateDeviceResponse.device:type_name -> lvmplane.v1.Device
+	10, // 32: lvmplane.v1.ReplaceDeviceResponse.device:type_name -> lvmplane.v1.Device
+	13, // 33: lvmplane.v1.NodeService.GetNode:input_type -> lvmplane.v1.GetNodeRequest
+	15, // 34: lvmplane.v1.NodeService.ListNodes:input_type -> lvmplane.v1.ListNodesRequest
+	17, // 35: lvmplane.v1.NodeService.WatchNodes:input_type -> lvmplane.v1.WatchNodesRequest
+	19, // 36: lvmplane.v1.NodeService.CordonNode:input_type -> lvmplane.v1.CordonNodeRequest
+	21, // 37: lvmplane.v1.NodeService.RemoveNode:input_type -> lvmplane.v1.RemoveNodeRequest
+	23, // 38: lvmplane.v1.NodeService.AdoptVolumeGroup:input_type -> lvmplane.v1.AdoptVolumeGroupRequest
+	25, // 39: lvmplane.v1.NodeService.GetNodeReports:input_type -> lvmplane.v1.GetNodeReportsRequest
+	27, // 40: lvmplane.v1.NodeService.ListDevices:input_type -> lvmplane.v1.ListDevicesRequest
+	29, // 41: lvmplane.v1.NodeService.WatchDevices:input_type -> lvmplane.v1.WatchDevicesRequest
+	31, // 42: lvmplane.v1.NodeService.WipeDevice:input_type -> lvmplane.v1.WipeDeviceRequest
+	33, // 43: lvmplane.v1.NodeService.EvacuateDevice:input_type -> lvmplane.v1.EvacuateDeviceRequest
+	35, // 44: lvmplane.v1.NodeService.ReplaceDevice:input_type -> lvmplane.v1.ReplaceDeviceRequest
+	14, // 45: lvmplane.v1.NodeService.GetNode:output_type -> lvmplane.v1.GetNodeResponse
+	16, // 46: lvmplane.v1.NodeService.ListNodes:output_type -> lvmplane.v1.ListNodesResponse
+	18, // 47: lvmplane.v1.NodeService.WatchNodes:output_type -> lvmplane.v1.WatchNodesResponse
+	20, // 48: lvmplane.v1.NodeService.CordonNode:output_type -> lvmplane.v1.CordonNodeResponse
+	22, // 49: lvmplane.v1.NodeService.RemoveNode:output_type -> lvmplane.v1.RemoveNodeResponse
+	24, // 50: lvmplane.v1.NodeService.AdoptVolumeGroup:output_type -> lvmplane.v1.AdoptVolumeGroupResponse
+	26, // 51: lvmplane.v1.NodeService.GetNodeReports:output_type -> lvmplane.v1.GetNodeReportsResponse
+	28, // 52: lvmplane.v1.NodeService.ListDevices:output_type -> lvmplane.v1.ListDevicesResponse
+	30, // 53: lvmplane.v1.NodeService.WatchDevices:output_type -> lvmplane.v1.WatchDevicesResponse
+	32, // 54: lvmplane.v1.NodeService.WipeDevice:output_type -> lvmplane.v1.WipeDeviceResponse
+	34, // 55: lvmplane.v1.NodeService.EvacuateDevice:output_type -> lvmplane.v1.EvacuateDeviceResponse
+	36, // 56: lvmplane.v1.NodeService.ReplaceDevice:output_type -> lvmplane.v1.ReplaceDeviceResponse
+	45, // [45:57] is the sub-list for method output_type
+	33, // [33:45] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_v1_node_proto_init() }
@@ -2939,14 +3064,15 @@ func file_lvmplane_v1_node_proto_init() {
 	if File_lvmplane_v1_node_proto != nil {
 		return
 	}
-	file_lvmplane_v1_node_proto_msgTypes[21].OneofWrappers = []any{}
+	file_lvmplane_v1_node_proto_msgTypes[6].OneofWrappers = []any{}
+	file_lvmplane_v1_node_proto_msgTypes[22].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lvmplane_v1_node_proto_rawDesc), len(file_lvmplane_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -646,7 +646,10 @@ type ThinPool struct {
 	// The least size of the pool's metadata, 2Mi to 16Gi. Absent: sized for the pool.
 	MetadataSize string `protobuf:"bytes,4,opt,name=metadata_size,json=metadataSize,proto3" json:"metadata_size,omitempty"`
 	// A pool that already exists in the rules' volume_group. It is never resized or removed.
-	Existing      string `protobuf:"bytes,5,opt,name=existing,proto3" json:"existing,omitempty"`
+	Existing string `protobuf:"bytes,5,opt,name=existing,proto3" json:"existing,omitempty"`
+	// How often each mounted file system is trimmed, so that deleted files give their
+	// space back to the pool: a duration of at least 1m, or "Never". Absent: 24h.
+	TrimInterval  string `protobuf:"bytes,6,opt,name=trim_interval,json=trimInterval,proto3" json:"trim_interval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -712,6 +715,13 @@ func (x *ThinPool) GetMetadataSize() string {
 func (x *ThinPool) GetExisting() string {
 	if x != nil {
 		return x.Existing
+	}
+	return ""
+}
+
+func (x *ThinPool) GetTrimInterval() string {
+	if x != nil {
+		return x.TrimInterval
 	}
 	return ""
 }
@@ -1339,14 +1349,15 @@ const file_lvmplane_v1_spec_proto_rawDesc = "" +
 	"\x05model\x18\x04 \x01(\tR\x05model\x12\x16\n" +
 	"\x06vendor\x18\x05 \x01(\tR\x06vendor\x12\x18\n" +
 	"\ainclude\x18\x06 \x03(\tR\aincludeB\r\n" +
-	"\v_rotational\"\xbe\x01\n" +
+	"\v_rotational\"\xe3\x01\n" +
 	"\bThinPool\x12!\n" +
 	"\fsize_percent\x18\x01 \x01(\x05R\vsizePercent\x12/\n" +
 	"\x13overprovision_ratio\x18\x02 \x01(\x05R\x12overprovisionRatio\x12\x1d\n" +
 	"\n" +
 	"chunk_size\x18\x03 \x01(\tR\tchunkSize\x12#\n" +
 	"\rmetadata_size\x18\x04 \x01(\tR\fmetadataSize\x12\x1a\n" +
-	"\bexisting\x18\x05 \x01(\tR\bexisting\"q\n" +
+	"\bexisting\x18\x05 \x01(\tR\bexisting\x12#\n" +
+	"\rtrim_interval\x18\x06 \x01(\tR\ftrimInterval\"q\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
 	"\astripes\x18\x02 \x01(\x05R\astripes\x12\x18\n" +

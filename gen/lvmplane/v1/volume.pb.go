@@ -51,7 +51,7 @@ type Volume struct {
 	Thin      bool      `protobuf:"varint,15,opt,name=thin,proto3" json:"thin,omitempty"`
 	Encrypted bool      `protobuf:"varint,16,opt,name=encrypted,proto3" json:"encrypted,omitempty"`
 	IoLimits  *IoLimits `protobuf:"bytes,17,opt,name=io_limits,json=ioLimits,proto3" json:"io_limits,omitempty"`
-	// The space that it occupies, as last seen while it was active.
+	// The space that it occupies, as last seen. It is zero also if that is unknown, which `space` tells apart.
 	UsedBytes int64 `protobuf:"varint,18,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	// Its PersistentVolume is gone or never came, so nothing will delete it.
 	Unclaimed bool `protobuf:"varint,19,opt,name=unclaimed,proto3" json:"unclaimed,omitempty"`
@@ -63,7 +63,9 @@ type Volume struct {
 	// Opaque. It changes with the volume's stored record.
 	Version string `protobuf:"bytes,23,opt,name=version,proto3" json:"version,omitempty"`
 	// The name that its source had when it was copied, if that is known.
-	SourceName    string `protobuf:"bytes,24,opt,name=source_name,json=sourceName,proto3" json:"source_name,omitempty"`
+	SourceName string `protobuf:"bytes,24,opt,name=source_name,json=sourceName,proto3" json:"source_name,omitempty"`
+	// What it holds, as far as that is known.
+	Space         *Space `protobuf:"bytes,30,opt,name=space,proto3" json:"space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +268,13 @@ func (x *Volume) GetSourceName() string {
 	return ""
 }
 
+func (x *Volume) GetSpace() *Space {
+	if x != nil {
+		return x.Space
+	}
+	return nil
+}
+
 // Snapshot is a read-only copy of a thin volume, in the same pool.
 type Snapshot struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -289,7 +298,9 @@ type Snapshot struct {
 	CreateTime     *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	Version        string                 `protobuf:"bytes,16,opt,name=version,proto3" json:"version,omitempty"`
 	// The name that its source had when it was taken, if that is known.
-	SourceName    string `protobuf:"bytes,17,opt,name=source_name,json=sourceName,proto3" json:"source_name,omitempty"`
+	SourceName string `protobuf:"bytes,17,opt,name=source_name,json=sourceName,proto3" json:"source_name,omitempty"`
+	// What it holds, as far as that is known.
+	Space         *Space `protobuf:"bytes,30,opt,name=space,proto3" json:"space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -443,6 +454,138 @@ func (x *Snapshot) GetSourceName() string {
 	return ""
 }
 
+func (x *Snapshot) GetSpace() *Space {
+	if x != nil {
+		return x.Space
+	}
+	return nil
+}
+
+// Space is what a volume or a snapshot holds. A figure that is absent is unknown, which is not zero.
+type Space struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What it has in its pool, shared with snapshots and clones or not. A thick volume has its size.
+	MappedBytes *int64 `protobuf:"varint,1,opt,name=mapped_bytes,json=mappedBytes,proto3,oneof" json:"mapped_bytes,omitempty"`
+	// What only it holds, which deleting it would free, as of its pool's measure_time.
+	ExclusiveBytes *int64 `protobuf:"varint,2,opt,name=exclusive_bytes,json=exclusiveBytes,proto3,oneof" json:"exclusive_bytes,omitempty"`
+	// Known while its file system is mounted.
+	Filesystem    *FilesystemUse `protobuf:"bytes,3,opt,name=filesystem,proto3" json:"filesystem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Space) Reset() {
+	*x = Space{}
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Space) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Space) ProtoMessage() {}
+
+func (x *Space) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Space.ProtoReflect.Descriptor instead.
+func (*Space) Descriptor() ([]byte, []int) {
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Space) GetMappedBytes() int64 {
+	if x != nil && x.MappedBytes != nil {
+		return *x.MappedBytes
+	}
+	return 0
+}
+
+func (x *Space) GetExclusiveBytes() int64 {
+	if x != nil && x.ExclusiveBytes != nil {
+		return *x.ExclusiveBytes
+	}
+	return 0
+}
+
+func (x *Space) GetFilesystem() *FilesystemUse {
+	if x != nil {
+		return x.Filesystem
+	}
+	return nil
+}
+
+// FilesystemUse is what df says of a file system.
+type FilesystemUse struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	SizeBytes      int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	UsedBytes      int64                  `protobuf:"varint,2,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	AvailableBytes int64                  `protobuf:"varint,3,opt,name=available_bytes,json=availableBytes,proto3" json:"available_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *FilesystemUse) Reset() {
+	*x = FilesystemUse{}
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilesystemUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilesystemUse) ProtoMessage() {}
+
+func (x *FilesystemUse) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilesystemUse.ProtoReflect.Descriptor instead.
+func (*FilesystemUse) Descriptor() ([]byte, []int) {
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FilesystemUse) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *FilesystemUse) GetUsedBytes() int64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *FilesystemUse) GetAvailableBytes() int64 {
+	if x != nil {
+		return x.AvailableBytes
+	}
+	return 0
+}
+
 // Health says what is wrong with a volume.
 type Health struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -457,7 +600,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[2]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +612,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[2]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +625,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{2}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Health) GetState() string {
@@ -517,7 +660,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[3]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +672,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[3]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +685,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{3}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Claim) GetNamespace() string {
@@ -572,7 +715,7 @@ type IoLimits struct {
 
 func (x *IoLimits) Reset() {
 	*x = IoLimits{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[4]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +727,7 @@ func (x *IoLimits) String() string {
 func (*IoLimits) ProtoMessage() {}
 
 func (x *IoLimits) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[4]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +740,7 @@ func (x *IoLimits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IoLimits.ProtoReflect.Descriptor instead.
 func (*IoLimits) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{4}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *IoLimits) GetReadIops() int64 {
@@ -653,7 +796,7 @@ type VolumeFilter struct {
 
 func (x *VolumeFilter) Reset() {
 	*x = VolumeFilter{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[5]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +808,7 @@ func (x *VolumeFilter) String() string {
 func (*VolumeFilter) ProtoMessage() {}
 
 func (x *VolumeFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[5]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +821,7 @@ func (x *VolumeFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeFilter.ProtoReflect.Descriptor instead.
 func (*VolumeFilter) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{5}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *VolumeFilter) GetName() string {
@@ -785,7 +928,7 @@ type CreateVolumeRequest struct {
 
 func (x *CreateVolumeRequest) Reset() {
 	*x = CreateVolumeRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[6]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +940,7 @@ func (x *CreateVolumeRequest) String() string {
 func (*CreateVolumeRequest) ProtoMessage() {}
 
 func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[6]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +953,7 @@ func (x *CreateVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVolumeRequest.ProtoReflect.Descriptor instead.
 func (*CreateVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{6}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateVolumeRequest) GetName() string {
@@ -949,7 +1092,7 @@ type CreateVolumeResponse struct {
 
 func (x *CreateVolumeResponse) Reset() {
 	*x = CreateVolumeResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[7]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1104,7 @@ func (x *CreateVolumeResponse) String() string {
 func (*CreateVolumeResponse) ProtoMessage() {}
 
 func (x *CreateVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[7]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1117,7 @@ func (x *CreateVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateVolumeResponse.ProtoReflect.Descriptor instead.
 func (*CreateVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{7}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateVolumeResponse) GetVolume() *Volume {
@@ -1002,7 +1145,7 @@ type GetVolumeRequest struct {
 
 func (x *GetVolumeRequest) Reset() {
 	*x = GetVolumeRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[8]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1157,7 @@ func (x *GetVolumeRequest) String() string {
 func (*GetVolumeRequest) ProtoMessage() {}
 
 func (x *GetVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[8]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1170,7 @@ func (x *GetVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVolumeRequest.ProtoReflect.Descriptor instead.
 func (*GetVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{8}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetVolumeRequest) GetVolume() string {
@@ -1053,7 +1196,7 @@ type GetVolumeResponse struct {
 
 func (x *GetVolumeResponse) Reset() {
 	*x = GetVolumeResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[9]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1208,7 @@ func (x *GetVolumeResponse) String() string {
 func (*GetVolumeResponse) ProtoMessage() {}
 
 func (x *GetVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[9]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1221,7 @@ func (x *GetVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVolumeResponse.ProtoReflect.Descriptor instead.
 func (*GetVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{9}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetVolumeResponse) GetVolume() *Volume {
@@ -1100,7 +1243,7 @@ type ListVolumesRequest struct {
 
 func (x *ListVolumesRequest) Reset() {
 	*x = ListVolumesRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[10]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1255,7 @@ func (x *ListVolumesRequest) String() string {
 func (*ListVolumesRequest) ProtoMessage() {}
 
 func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[10]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1268,7 @@ func (x *ListVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{10}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListVolumesRequest) GetFilter() *VolumeFilter {
@@ -1162,7 +1305,7 @@ type ListVolumesResponse struct {
 
 func (x *ListVolumesResponse) Reset() {
 	*x = ListVolumesResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[11]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1317,7 @@ func (x *ListVolumesResponse) String() string {
 func (*ListVolumesResponse) ProtoMessage() {}
 
 func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[11]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1330,7 @@ func (x *ListVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{11}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListVolumesResponse) GetVolumes() []*Volume {
@@ -1222,7 +1365,7 @@ type WatchVolumesRequest struct {
 
 func (x *WatchVolumesRequest) Reset() {
 	*x = WatchVolumesRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[12]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1377,7 @@ func (x *WatchVolumesRequest) String() string {
 func (*WatchVolumesRequest) ProtoMessage() {}
 
 func (x *WatchVolumesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[12]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1390,7 @@ func (x *WatchVolumesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchVolumesRequest.ProtoReflect.Descriptor instead.
 func (*WatchVolumesRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{12}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchVolumesRequest) GetFilter() *VolumeFilter {
@@ -1276,7 +1419,7 @@ type WatchVolumesResponse struct {
 
 func (x *WatchVolumesResponse) Reset() {
 	*x = WatchVolumesResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[13]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1431,7 @@ func (x *WatchVolumesResponse) String() string {
 func (*WatchVolumesResponse) ProtoMessage() {}
 
 func (x *WatchVolumesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[13]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1444,7 @@ func (x *WatchVolumesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchVolumesResponse.ProtoReflect.Descriptor instead.
 func (*WatchVolumesResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{13}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchVolumesResponse) GetVolumes() []*Volume {
@@ -1342,7 +1485,7 @@ type ExpandVolumeRequest struct {
 
 func (x *ExpandVolumeRequest) Reset() {
 	*x = ExpandVolumeRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[14]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1497,7 @@ func (x *ExpandVolumeRequest) String() string {
 func (*ExpandVolumeRequest) ProtoMessage() {}
 
 func (x *ExpandVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[14]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1510,7 @@ func (x *ExpandVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpandVolumeRequest.ProtoReflect.Descriptor instead.
 func (*ExpandVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{14}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExpandVolumeRequest) GetVolume() string {
@@ -1414,7 +1557,7 @@ type ExpandVolumeResponse struct {
 
 func (x *ExpandVolumeResponse) Reset() {
 	*x = ExpandVolumeResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[15]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1569,7 @@ func (x *ExpandVolumeResponse) String() string {
 func (*ExpandVolumeResponse) ProtoMessage() {}
 
 func (x *ExpandVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[15]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1582,7 @@ func (x *ExpandVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpandVolumeResponse.ProtoReflect.Descriptor instead.
 func (*ExpandVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{15}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExpandVolumeResponse) GetVolume() *Volume {
@@ -1464,7 +1607,7 @@ type ModifyVolumeRequest struct {
 
 func (x *ModifyVolumeRequest) Reset() {
 	*x = ModifyVolumeRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[16]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1619,7 @@ func (x *ModifyVolumeRequest) String() string {
 func (*ModifyVolumeRequest) ProtoMessage() {}
 
 func (x *ModifyVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[16]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1632,7 @@ func (x *ModifyVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyVolumeRequest.ProtoReflect.Descriptor instead.
 func (*ModifyVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{16}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ModifyVolumeRequest) GetVolume() string {
@@ -1529,7 +1672,7 @@ type ModifyVolumeResponse struct {
 
 func (x *ModifyVolumeResponse) Reset() {
 	*x = ModifyVolumeResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[17]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +1684,7 @@ func (x *ModifyVolumeResponse) String() string {
 func (*ModifyVolumeResponse) ProtoMessage() {}
 
 func (x *ModifyVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[17]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +1697,7 @@ func (x *ModifyVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyVolumeResponse.ProtoReflect.Descriptor instead.
 func (*ModifyVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{17}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ModifyVolumeResponse) GetVolume() *Volume {
@@ -1577,7 +1720,7 @@ type DeleteVolumeRequest struct {
 
 func (x *DeleteVolumeRequest) Reset() {
 	*x = DeleteVolumeRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[18]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1732,7 @@ func (x *DeleteVolumeRequest) String() string {
 func (*DeleteVolumeRequest) ProtoMessage() {}
 
 func (x *DeleteVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[18]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1745,7 @@ func (x *DeleteVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVolumeRequest.ProtoReflect.Descriptor instead.
 func (*DeleteVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{18}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeleteVolumeRequest) GetVolume() string {
@@ -1636,7 +1779,7 @@ type DeleteVolumeResponse struct {
 
 func (x *DeleteVolumeResponse) Reset() {
 	*x = DeleteVolumeResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[19]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +1791,7 @@ func (x *DeleteVolumeResponse) String() string {
 func (*DeleteVolumeResponse) ProtoMessage() {}
 
 func (x *DeleteVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[19]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1804,7 @@ func (x *DeleteVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVolumeResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{19}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteVolumeResponse) GetFound() bool {
@@ -1688,7 +1831,7 @@ type AdoptVolumeRequest struct {
 
 func (x *AdoptVolumeRequest) Reset() {
 	*x = AdoptVolumeRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[20]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +1843,7 @@ func (x *AdoptVolumeRequest) String() string {
 func (*AdoptVolumeRequest) ProtoMessage() {}
 
 func (x *AdoptVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[20]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1856,7 @@ func (x *AdoptVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumeRequest.ProtoReflect.Descriptor instead.
 func (*AdoptVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{20}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AdoptVolumeRequest) GetNode() string {
@@ -1767,7 +1910,7 @@ type AdoptVolumeResponse struct {
 
 func (x *AdoptVolumeResponse) Reset() {
 	*x = AdoptVolumeResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[21]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +1922,7 @@ func (x *AdoptVolumeResponse) String() string {
 func (*AdoptVolumeResponse) ProtoMessage() {}
 
 func (x *AdoptVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[21]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +1935,7 @@ func (x *AdoptVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolumeResponse.ProtoReflect.Descriptor instead.
 func (*AdoptVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{21}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AdoptVolumeResponse) GetVolume() *Volume {
@@ -1814,7 +1957,7 @@ type GetCapacityRequest struct {
 
 func (x *GetCapacityRequest) Reset() {
 	*x = GetCapacityRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[22]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +1969,7 @@ func (x *GetCapacityRequest) String() string {
 func (*GetCapacityRequest) ProtoMessage() {}
 
 func (x *GetCapacityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[22]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +1982,7 @@ func (x *GetCapacityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCapacityRequest.ProtoReflect.Descriptor instead.
 func (*GetCapacityRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{22}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetCapacityRequest) GetDeviceClass() string {
@@ -1866,7 +2009,7 @@ type GetCapacityResponse struct {
 
 func (x *GetCapacityResponse) Reset() {
 	*x = GetCapacityResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[23]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1878,7 +2021,7 @@ func (x *GetCapacityResponse) String() string {
 func (*GetCapacityResponse) ProtoMessage() {}
 
 func (x *GetCapacityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[23]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1891,7 +2034,7 @@ func (x *GetCapacityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCapacityResponse.ProtoReflect.Descriptor instead.
 func (*GetCapacityResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{23}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetCapacityResponse) GetAvailableBytes() int64 {
@@ -1922,7 +2065,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[24]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +2077,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[24]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2090,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{24}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateSnapshotRequest) GetName() string {
@@ -1996,7 +2139,7 @@ type CreateSnapshotResponse struct {
 
 func (x *CreateSnapshotResponse) Reset() {
 	*x = CreateSnapshotResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[25]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2151,7 @@ func (x *CreateSnapshotResponse) String() string {
 func (*CreateSnapshotResponse) ProtoMessage() {}
 
 func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[25]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2164,7 @@ func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{25}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2049,7 +2192,7 @@ type GetSnapshotRequest struct {
 
 func (x *GetSnapshotRequest) Reset() {
 	*x = GetSnapshotRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[26]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2204,7 @@ func (x *GetSnapshotRequest) String() string {
 func (*GetSnapshotRequest) ProtoMessage() {}
 
 func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[26]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2217,7 @@ func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{26}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetSnapshotRequest) GetSnapshot() string {
@@ -2100,7 +2243,7 @@ type GetSnapshotResponse struct {
 
 func (x *GetSnapshotResponse) Reset() {
 	*x = GetSnapshotResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[27]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2255,7 @@ func (x *GetSnapshotResponse) String() string {
 func (*GetSnapshotResponse) ProtoMessage() {}
 
 func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[27]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2268,7 @@ func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{27}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2147,7 +2290,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[28]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2159,7 +2302,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[28]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2172,7 +2315,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{28}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListSnapshotsRequest) GetFilter() *VolumeFilter {
@@ -2207,7 +2350,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[29]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2362,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[29]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2375,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{29}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2267,7 +2410,7 @@ type WatchSnapshotsRequest struct {
 
 func (x *WatchSnapshotsRequest) Reset() {
 	*x = WatchSnapshotsRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[30]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2422,7 @@ func (x *WatchSnapshotsRequest) String() string {
 func (*WatchSnapshotsRequest) ProtoMessage() {}
 
 func (x *WatchSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[30]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2435,7 @@ func (x *WatchSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*WatchSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{30}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WatchSnapshotsRequest) GetFilter() *VolumeFilter {
@@ -2321,7 +2464,7 @@ type WatchSnapshotsResponse struct {
 
 func (x *WatchSnapshotsResponse) Reset() {
 	*x = WatchSnapshotsResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[31]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2476,7 @@ func (x *WatchSnapshotsResponse) String() string {
 func (*WatchSnapshotsResponse) ProtoMessage() {}
 
 func (x *WatchSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[31]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2489,7 @@ func (x *WatchSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*WatchSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{31}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WatchSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2383,7 +2526,7 @@ type DeleteSnapshotRequest struct {
 
 func (x *DeleteSnapshotRequest) Reset() {
 	*x = DeleteSnapshotRequest{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[32]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2538,7 @@ func (x *DeleteSnapshotRequest) String() string {
 func (*DeleteSnapshotRequest) ProtoMessage() {}
 
 func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[32]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2551,7 @@ func (x *DeleteSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{32}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeleteSnapshotRequest) GetSnapshot() string {
@@ -2442,7 +2585,7 @@ type DeleteSnapshotResponse struct {
 
 func (x *DeleteSnapshotResponse) Reset() {
 	*x = DeleteSnapshotResponse{}
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[33]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2597,7 @@ func (x *DeleteSnapshotResponse) String() string {
 func (*DeleteSnapshotResponse) ProtoMessage() {}
 
 func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_volume_proto_msgTypes[33]
+	mi := &file_lvmplane_v1_volume_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2610,7 @@ func (x *DeleteSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{33}
+	return file_lvmplane_v1_volume_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeleteSnapshotResponse) GetFound() bool {
@@ -2481,7 +2624,7 @@ var File_lvmplane_v1_volume_proto protoreflect.FileDescriptor
 
 const file_lvmplane_v1_volume_proto_rawDesc = "" +
 	"\n" +
-	"\x18lvmplane/v1/volume.proto\x12\vlvmplane.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x06\n" +
+	"\x18lvmplane/v1/volume.proto\x12\vlvmplane.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\a\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -2511,10 +2654,11 @@ const file_lvmplane_v1_volume_proto_rawDesc = "" +
 	"createTime\x12\x18\n" +
 	"\aversion\x18\x17 \x01(\tR\aversion\x12\x1f\n" +
 	"\vsource_name\x18\x18 \x01(\tR\n" +
-	"sourceName\x1a9\n" +
+	"sourceName\x12(\n" +
+	"\x05space\x18\x1e \x01(\v2\x12.lvmplane.v1.SpaceR\x05space\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x80\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaa\x05\n" +
 	"\bSnapshot\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -2536,10 +2680,25 @@ const file_lvmplane_v1_volume_proto_rawDesc = "" +
 	"createTime\x12\x18\n" +
 	"\aversion\x18\x10 \x01(\tR\aversion\x12\x1f\n" +
 	"\vsource_name\x18\x11 \x01(\tR\n" +
-	"sourceName\x1a9\n" +
+	"sourceName\x12(\n" +
+	"\x05space\x18\x1e \x01(\v2\x12.lvmplane.v1.SpaceR\x05space\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
+	"\x05Space\x12&\n" +
+	"\fmapped_bytes\x18\x01 \x01(\x03H\x00R\vmappedBytes\x88\x01\x01\x12,\n" +
+	"\x0fexclusive_bytes\x18\x02 \x01(\x03H\x01R\x0eexclusiveBytes\x88\x01\x01\x12:\n" +
+	"\n" +
+	"filesystem\x18\x03 \x01(\v2\x1a.lvmplane.v1.FilesystemUseR\n" +
+	"filesystemB\x0f\n" +
+	"\r_mapped_bytesB\x12\n" +
+	"\x10_exclusive_bytes\"v\n" +
+	"\rFilesystemUse\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x02 \x01(\x03R\tusedBytes\x12'\n" +
+	"\x0favailable_bytes\x18\x03 \x01(\x03R\x0eavailableBytes\"P\n" +
 	"\x06Health\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
@@ -2729,117 +2888,122 @@ func file_lvmplane_v1_volume_proto_rawDescGZIP() []byte {
 	return file_lvmplane_v1_volume_proto_rawDescData
 }
 
-var file_lvmplane_v1_volume_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_lvmplane_v1_volume_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_lvmplane_v1_volume_proto_goTypes = []any{
 	(*Volume)(nil),                 // 0: lvmplane.v1.Volume
 	(*Snapshot)(nil),               // 1: lvmplane.v1.Snapshot
-	(*Health)(nil),                 // 2: lvmplane.v1.Health
-	(*Claim)(nil),                  // 3: lvmplane.v1.Claim
-	(*IoLimits)(nil),               // 4: lvmplane.v1.IoLimits
-	(*VolumeFilter)(nil),           // 5: lvmplane.v1.VolumeFilter
-	(*CreateVolumeRequest)(nil),    // 6: lvmplane.v1.CreateVolumeRequest
-	(*CreateVolumeResponse)(nil),   // 7: lvmplane.v1.CreateVolumeResponse
-	(*GetVolumeRequest)(nil),       // 8: lvmplane.v1.GetVolumeRequest
-	(*GetVolumeResponse)(nil),      // 9: lvmplane.v1.GetVolumeResponse
-	(*ListVolumesRequest)(nil),     // 10: lvmplane.v1.ListVolumesRequest
-	(*ListVolumesResponse)(nil),    // 11: lvmplane.v1.ListVolumesResponse
-	(*WatchVolumesRequest)(nil),    // 12: lvmplane.v1.WatchVolumesRequest
-	(*WatchVolumesResponse)(nil),   // 13: lvmplane.v1.WatchVolumesResponse
-	(*ExpandVolumeRequest)(nil),    // 14: lvmplane.v1.ExpandVolumeRequest
-	(*ExpandVolumeResponse)(nil),   // 15: lvmplane.v1.ExpandVolumeResponse
-	(*ModifyVolumeRequest)(nil),    // 16: lvmplane.v1.ModifyVolumeRequest
-	(*ModifyVolumeResponse)(nil),   // 17: lvmplane.v1.ModifyVolumeResponse
-	(*DeleteVolumeRequest)(nil),    // 18: lvmplane.v1.DeleteVolumeRequest
-	(*DeleteVolumeResponse)(nil),   // 19: lvmplane.v1.DeleteVolumeResponse
-	(*AdoptVolumeRequest)(nil),     // 20: lvmplane.v1.AdoptVolumeRequest
-	(*AdoptVolumeResponse)(nil),    // 21: lvmplane.v1.AdoptVolumeResponse
-	(*GetCapacityRequest)(nil),     // 22: lvmplane.v1.GetCapacityRequest
-	(*GetCapacityResponse)(nil),    // 23: lvmplane.v1.GetCapacityResponse
-	(*CreateSnapshotRequest)(nil),  // 24: lvmplane.v1.CreateSnapshotRequest
-	(*CreateSnapshotResponse)(nil), // 25: lvmplane.v1.CreateSnapshotResponse
-	(*GetSnapshotRequest)(nil),     // 26: lvmplane.v1.GetSnapshotRequest
-	(*GetSnapshotResponse)(nil),    // 27: lvmplane.v1.GetSnapshotResponse
-	(*ListSnapshotsRequest)(nil),   // 28: lvmplane.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),  // 29: lvmplane.v1.ListSnapshotsResponse
-	(*WatchSnapshotsRequest)(nil),  // 30: lvmplane.v1.WatchSnapshotsRequest
-	(*WatchSnapshotsResponse)(nil), // 31: lvmplane.v1.WatchSnapshotsResponse
-	(*DeleteSnapshotRequest)(nil),  // 32: lvmplane.v1.DeleteSnapshotRequest
-	(*DeleteSnapshotResponse)(nil), // 33: lvmplane.v1.DeleteSnapshotResponse
-	nil,                            // 34: lvmplane.v1.Volume.LabelsEntry
-	nil,                            // 35: lvmplane.v1.Snapshot.LabelsEntry
-	nil,                            // 36: lvmplane.v1.CreateVolumeRequest.LabelsEntry
-	nil,                            // 37: lvmplane.v1.AdoptVolumeRequest.LabelsEntry
-	nil,                            // 38: lvmplane.v1.CreateSnapshotRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),  // 39: google.protobuf.Timestamp
+	(*Space)(nil),                  // 2: lvmplane.v1.Space
+	(*FilesystemUse)(nil),          // 3: lvmplane.v1.FilesystemUse
+	(*Health)(nil),                 // 4: lvmplane.v1.Health
+	(*Claim)(nil),                  // 5: lvmplane.v1.Claim
+	(*IoLimits)(nil),               // 6: lvmplane.v1.IoLimits
+	(*VolumeFilter)(nil),           // 7: lvmplane.v1.VolumeFilter
+	(*CreateVolumeRequest)(nil),    // 8: lvmplane.v1.CreateVolumeRequest
+	(*CreateVolumeResponse)(nil),   // 9: lvmplane.v1.CreateVolumeResponse
+	(*GetVolumeRequest)(nil),       // 10: lvmplane.v1.GetVolumeRequest
+	(*GetVolumeResponse)(nil),      // 11: lvmplane.v1.GetVolumeResponse
+	(*ListVolumesRequest)(nil),     // 12: lvmplane.v1.ListVolumesRequest
+	(*ListVolumesResponse)(nil),    // 13: lvmplane.v1.ListVolumesResponse
+	(*WatchVolumesRequest)(nil),    // 14: lvmplane.v1.WatchVolumesRequest
+	(*WatchVolumesResponse)(nil),   // 15: lvmplane.v1.WatchVolumesResponse
+	(*ExpandVolumeRequest)(nil),    // 16: lvmplane.v1.ExpandVolumeRequest
+	(*ExpandVolumeResponse)(nil),   // 17: lvmplane.v1.ExpandVolumeResponse
+	(*ModifyVolumeRequest)(nil),    // 18: lvmplane.v1.ModifyVolumeRequest
+	(*ModifyVolumeResponse)(nil),   // 19: lvmplane.v1.ModifyVolumeResponse
+	(*DeleteVolumeRequest)(nil),    // 20: lvmplane.v1.DeleteVolumeRequest
+	(*DeleteVolumeResponse)(nil),   // 21: lvmplane.v1.DeleteVolumeResponse
+	(*AdoptVolumeRequest)(nil),     // 22: lvmplane.v1.AdoptVolumeRequest
+	(*AdoptVolumeResponse)(nil),    // 23: lvmplane.v1.AdoptVolumeResponse
+	(*GetCapacityRequest)(nil),     // 24: lvmplane.v1.GetCapacityRequest
+	(*GetCapacityResponse)(nil),    // 25: lvmplane.v1.GetCapacityResponse
+	(*CreateSnapshotRequest)(nil),  // 26: lvmplane.v1.CreateSnapshotRequest
+	(*CreateSnapshotResponse)(nil), // 27: lvmplane.v1.CreateSnapshotResponse
+	(*GetSnapshotRequest)(nil),     // 28: lvmplane.v1.GetSnapshotRequest
+	(*GetSnapshotResponse)(nil),    // 29: lvmplane.v1.GetSnapshotResponse
+	(*ListSnapshotsRequest)(nil),   // 30: lvmplane.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),  // 31: lvmplane.v1.ListSnapshotsResponse
+	(*WatchSnapshotsRequest)(nil),  // 32: lvmplane.v1.WatchSnapshotsRequest
+	(*WatchSnapshotsResponse)(nil), // 33: lvmplane.v1.WatchSnapshotsResponse
+	(*DeleteSnapshotRequest)(nil),  // 34: lvmplane.v1.DeleteSnapshotRequest
+	(*DeleteSnapshotResponse)(nil), // 35: lvmplane.v1.DeleteSnapshotResponse
+	nil,                            // 36: lvmplane.v1.Volume.LabelsEntry
+	nil,                            // 37: lvmplane.v1.Snapshot.LabelsEntry
+	nil,                            // 38: lvmplane.v1.CreateVolumeRequest.LabelsEntry
+	nil,                            // 39: lvmplane.v1.AdoptVolumeRequest.LabelsEntry
+	nil,                            // 40: lvmplane.v1.CreateSnapshotRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),  // 41: google.protobuf.Timestamp
 }
 var file_lvmplane_v1_volume_proto_depIdxs = []int32{
-	2,  // 0: lvmplane.v1.Volume.health:type_name -> lvmplane.v1.Health
-	3,  // 1: lvmplane.v1.Volume.claim:type_name -> lvmplane.v1.Claim
-	34, // 2: lvmplane.v1.Volume.labels:type_name -> lvmplane.v1.Volume.LabelsEntry
-	4,  // 3: lvmplane.v1.Volume.io_limits:type_name -> lvmplane.v1.IoLimits
-	39, // 4: lvmplane.v1.Volume.create_time:type_name -> google.protobuf.Timestamp
-	2,  // 5: lvmplane.v1.Snapshot.health:type_name -> lvmplane.v1.Health
-	3,  // 6: lvmplane.v1.Snapshot.claim:type_name -> lvmplane.v1.Claim
-	35, // 7: lvmplane.v1.Snapshot.labels:type_name -> lvmplane.v1.Snapshot.LabelsEntry
-	39, // 8: lvmplane.v1.Snapshot.create_time:type_name -> google.protobuf.Timestamp
-	4,  // 9: lvmplane.v1.CreateVolumeRequest.io_limits:type_name -> lvmplane.v1.IoLimits
-	3,  // 10: lvmplane.v1.CreateVolumeRequest.claim:type_name -> lvmplane.v1.Claim
-	36, // 11: lvmplane.v1.CreateVolumeRequest.labels:type_name -> lvmplane.v1.CreateVolumeRequest.LabelsEntry
-	0,  // 12: lvmplane.v1.CreateVolumeResponse.volume:type_name -> lvmplane.v1.Volume
-	0,  // 13: lvmplane.v1.GetVolumeResponse.volume:type_name -> lvmplane.v1.Volume
-	5,  // 14: lvmplane.v1.ListVolumesRequest.filter:type_name -> lvmplane.v1.VolumeFilter
-	0,  // 15: lvmplane.v1.ListVolumesResponse.volumes:type_name -> lvmplane.v1.Volume
-	5,  // 16: lvmplane.v1.WatchVolumesRequest.filter:type_name -> lvmplane.v1.VolumeFilter
-	0,  // 17: lvmplane.v1.WatchVolumesResponse.volumes:type_name -> lvmplane.v1.Volume
-	0,  // 18: lvmplane.v1.WatchVolumesResponse.removed:type_name -> lvmplane.v1.Volume
-	0,  // 19: lvmplane.v1.ExpandVolumeResponse.volume:type_name -> lvmplane.v1.Volume
-	4,  // 20: lvmplane.v1.ModifyVolumeRequest.io_limits:type_name -> lvmplane.v1.IoLimits
-	0,  // 21: lvmplane.v1.ModifyVolumeResponse.volume:type_name -> lvmplane.v1.Volume
-	3,  // 22: lvmplane.v1.AdoptVolumeRequest.claim:type_name -> lvmplane.v1.Claim
-	37, // 23: lvmplane.v1.AdoptVolumeRequest.labels:type_name -> lvmplane.v1.AdoptVolumeRequest.LabelsEntry
-	0,  // 24: lvmplane.v1.AdoptVolumeResponse.volume:type_name -> lvmplane.v1.Volume
-	3,  // 25: lvmplane.v1.CreateSnapshotRequest.claim:type_name -> lvmplane.v1.Claim
-	38, // 26: lvmplane.v1.CreateSnapshotRequest.labels:type_name -> lvmplane.v1.CreateSnapshotRequest.LabelsEntry
-	1,  // 27: lvmplane.v1.CreateSnapshotResponse.snapshot:type_name -> lvmplane.v1.Snapshot
-	1,  // 28: lvmplane.v1.GetSnapshotResponse.snapshot:type_name -> lvmplane.v1.Snapshot
-	5,  // 29: lvmplane.v1.ListSnapshotsRequest.filter:type_name -> lvmplane.v1.VolumeFilter
-	1,  // 30: lvmplane.v1.ListSnapshotsResponse.snapshots:type_name -> lvmplane.v1.Snapshot
-	5,  // 31: lvmplane.v1.WatchSnapshotsRequest.filter:type_name -> lvmplane.v1.VolumeFilter
-	1,  // 32: lvmplane.v1.WatchSnapshotsResponse.snapshots:type_name -> lvmplane.v1.Snapshot
-	1,  // 33: lvmplane.v1.WatchSnapshotsResponse.removed:type_name -> lvmplane.v1.Snapshot
-	6,  // 34: lvmplane.v1.VolumeService.CreateVolume:input_type -> lvmplane.v1.CreateVolumeRequest
-	8,  // 35: lvmplane.v1.VolumeService.GetVolume:input_type -> lvmplane.v1.GetVolumeRequest
-	10, // 36: lvmplane.v1.VolumeService.ListVolumes:input_type -> lvmplane.v1.ListVolumesRequest
-	12, // 37: lvmplane.v1.VolumeService.WatchVolumes:input_type -> lvmplane.v1.WatchVolumesRequest
-	14, // 38: lvmplane.v1.VolumeService.ExpandVolume:input_type -> lvmplane.v1.ExpandVolumeRequest
-	16, // 39: lvmplane.v1.VolumeService.ModifyVolume:input_type -> lvmplane.v1.ModifyVolumeRequest
-	18, // 40: lvmplane.v1.VolumeService.DeleteVolume:input_type -> lvmplane.v1.DeleteVolumeRequest
-	20, // 41: lvmplane.v1.VolumeService.AdoptVolume:input_type -> lvmplane.v1.AdoptVolumeRequest
-	22, // 42: lvmplane.v1.VolumeService.GetCapacity:input_type -> lvmplane.v1.GetCapacityRequest
-	24, // 43: lvmplane.v1.VolumeService.CreateSnapshot:input_type -> lvmplane.v1.CreateSnapshotRequest
-	26, // 44: lvmplane.v1.VolumeService.GetSnapshot:input_type -> lvmplane.v1.GetSnapshotRequest
-	28, // 45: lvmplane.v1.VolumeService.ListSnapshots:input_type -> lvmplane.v1.ListSnapshotsRequest
-	30, // 46: lvmplane.v1.VolumeService.WatchSnapshots:input_type -> lvmplane.v1.WatchSnapshotsRequest
-	32, // 47: lvmplane.v1.VolumeService.DeleteSnapshot:input_type -> lvmplane.v1.DeleteSnapshotRequest
-	7,  // 48: lvmplane.v1.VolumeService.CreateVolume:output_type -> lvmplane.v1.CreateVolumeResponse
-	9,  // 49: lvmplane.v1.VolumeService.GetVolume:output_type -> lvmplane.v1.GetVolumeResponse
-	11, // 50: lvmplane.v1.VolumeService.ListVolumes:output_type -> lvmplane.v1.ListVolumesResponse
-	13, // 51: lvmplane.v1.VolumeService.WatchVolumes:output_type -> lvmplane.v1.WatchVolumesResponse
-	15, // 52: lvmplane.v1.VolumeService.ExpandVolume:output_type -> lvmplane.v1.ExpandVolumeResponse
-	17, // 53: lvmplane.v1.VolumeService.ModifyVolume:output_type -> lvmplane.v1.ModifyVolumeResponse
-	19, // 54: lvmplane.v1.VolumeService.DeleteVolume:output_type -> lvmplane.v1.DeleteVolumeResponse
-	21, // 55: lvmplane.v1.VolumeService.AdoptVolume:output_type -> lvmplane.v1.AdoptVolumeResponse
-	23, // 56: lvmplane.v1.VolumeService.GetCapacity:output_type -> lvmplane.v1.GetCapacityResponse
-	25, // 57: lvmplane.v1.VolumeService.CreateSnapshot:output_type -> lvmplane.v1.CreateSnapshotResponse
-	27, // 58: lvmplane.v1.VolumeService.GetSnapshot:output_type -> lvmplane.v1.GetSnapshotResponse
-	29, // 59: lvmplane.v1.VolumeService.ListSnapshots:output_type -> lvmplane.v1.ListSnapshotsResponse
-	31, // 60: lvmplane.v1.VolumeService.WatchSnapshots:output_type -> lvmplane.v1.WatchSnapshotsResponse
-	33, // 61: lvmplane.v1.VolumeService.DeleteSnapshot:output_type -> lvmplane.v1.DeleteSnapshotResponse
-	48, // [48:62] is the sub-list for method output_type
-	34, // [34:48] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	4,  // 0: lvmplane.v1.Volume.health:type_name -> lvmplane.v1.Health
+	5,  // 1: lvmplane.v1.Volume.claim:type_name -> lvmplane.v1.Claim
+	36, // 2: lvmplane.v1.Volume.labels:type_name -> lvmplane.v1.Volume.LabelsEntry
+	6,  // 3: lvmplane.v1.Volume.io_limits:type_name -> lvmplane.v1.IoLimits
+	41, // 4: lvmplane.v1.Volume.create_time:type_name -> google.protobuf.Timestamp
+	2,  // 5: lvmplane.v1.Volume.space:type_name -> lvmplane.v1.Space
+	4,  // 6: lvmplane.v1.Snapshot.health:type_name -> lvmplane.v1.Health
+	5,  // 7: lvmplane.v1.Snapshot.claim:type_name -> lvmplane.v1.Claim
+	37, // 8: lvmplane.v1.Snapshot.labels:type_name -> lvmplane.v1.Snapshot.LabelsEntry
+	41, // 9: lvmplane.v1.Snapshot.create_time:type_name -> google.protobuf.Timestamp
+	2,  // 10: lvmplane.v1.Snapshot.space:type_name -> lvmplane.v1.Space
+	3,  // 11: lvmplane.v1.Space.filesystem:type_name -> lvmplane.v1.FilesystemUse
+	6,  // 12: lvmplane.v1.CreateVolumeRequest.io_limits:type_name -> lvmplane.v1.IoLimits
+	5,  // 13: lvmplane.v1.CreateVolumeRequest.claim:type_name -> lvmplane.v1.Claim
+	38, // 14: lvmplane.v1.CreateVolumeRequest.labels:type_name -> lvmplane.v1.CreateVolumeRequest.LabelsEntry
+	0,  // 15: lvmplane.v1.CreateVolumeResponse.volume:type_name -> lvmplane.v1.Volume
+	0,  // 16: lvmplane.v1.GetVolumeResponse.volume:type_name -> lvmplane.v1.Volume
+	7,  // 17: lvmplane.v1.ListVolumesRequest.filter:type_name -> lvmplane.v1.VolumeFilter
+	0,  // 18: lvmplane.v1.ListVolumesResponse.volumes:type_name -> lvmplane.v1.Volume
+	7,  // 19: lvmplane.v1.WatchVolumesRequest.filter:type_name -> lvmplane.v1.VolumeFilter
+	0,  // 20: lvmplane.v1.WatchVolumesResponse.volumes:type_name -> lvmplane.v1.Volume
+	0,  // 21: lvmplane.v1.WatchVolumesResponse.removed:type_name -> lvmplane.v1.Volume
+	0,  // 22: lvmplane.v1.ExpandVolumeResponse.volume:type_name -> lvmplane.v1.Volume
+	6,  // 23: lvmplane.v1.ModifyVolumeRequest.io_limits:type_name -> lvmplane.v1.IoLimits
+	0,  // 24: lvmplane.v1.ModifyVolumeResponse.volume:type_name -> lvmplane.v1.Volume
+	5,  // 25: lvmplane.v1.AdoptVolumeRequest.claim:type_name -> lvmplane.v1.Claim
+	39, // 26: lvmplane.v1.AdoptVolumeRequest.labels:type_name -> lvmplane.v1.AdoptVolumeRequest.LabelsEntry
+	0,  // 27: lvmplane.v1.AdoptVolumeResponse.volume:type_name -> lvmplane.v1.Volume
+	5,  // 28: lvmplane.v1.CreateSnapshotRequest.claim:type_name -> lvmplane.v1.Claim
+	40, // 29: lvmplane.v1.CreateSnapshotRequest.labels:type_name -> lvmplane.v1.CreateSnapshotRequest.LabelsEntry
+	1,  // 30: lvmplane.v1.CreateSnapshotResponse.snapshot:type_name -> lvmplane.v1.Snapshot
+	1,  // 31: lvmplane.v1.GetSnapshotResponse.snapshot:type_name -> lvmplane.v1.Snapshot
+	7,  // 32: lvmplane.v1.ListSnapshotsRequest.filter:type_name -> lvmplane.v1.VolumeFilter
+	1,  // 33: lvmplane.v1.ListSnapshotsResponse.snapshots:type_name -> lvmplane.v1.Snapshot
+	7,  // 34: lvmplane.v1.WatchSnapshotsRequest.filter:type_name -> lvmplane.v1.VolumeFilter
+	1,  // 35: lvmplane.v1.WatchSnapshotsResponse.snapshots:type_name -> lvmplane.v1.Snapshot
+	1,  // 36: lvmplane.v1.WatchSnapshotsResponse.removed:type_name -> lvmplane.v1.Snapshot
+	8,  // 37: lvmplane.v1.VolumeService.CreateVolume:input_type -> lvmplane.v1.CreateVolumeRequest
+	10, // 38: lvmplane.v1.VolumeService.GetVolume:input_type -> lvmplane.v1.GetVolumeRequest
+	12, // 39: lvmplane.v1.VolumeService.ListVolumes:input_type -> lvmplane.v1.ListVolumesRequest
+	14, // 40: lvmplane.v1.VolumeService.WatchVolumes:input_type -> lvmplane.v1.WatchVolumesRequest
+	16, // 41: lvmplane.v1.VolumeService.ExpandVolume:input_type -> lvmplane.v1.ExpandVolumeRequest
+	18, // 42: lvmplane.v1.VolumeService.ModifyVolume:input_type -> lvmplane.v1.ModifyVolumeRequest
+	20, // 43: lvmplane.v1.VolumeService.DeleteVolume:input_type -> lvmplane.v1.DeleteVolumeRequest
+	22, // 44: lvmplane.v1.VolumeService.AdoptVolume:input_type -> lvmplane.v1.AdoptVolumeRequest
+	24, // 45: lvmplane.v1.VolumeService.GetCapacity:input_type -> lvmplane.v1.GetCapacityRequest
+	26, // 46: lvmplane.v1.VolumeService.CreateSnapshot:input_type -> lvmplane.v1.CreateSnapshotRequest
+	28, // 47: lvmplane.v1.VolumeService.GetSnapshot:input_type -> lvmplane.v1.GetSnapshotRequest
+	30, // 48: lvmplane.v1.VolumeService.ListSnapshots:input_type -> lvmplane.v1.ListSnapshotsRequest
+	32, // 49: lvmplane.v1.VolumeService.WatchSnapshots:input_type -> lvmplane.v1.WatchSnapshotsRequest
+	34, // 50: lvmplane.v1.VolumeService.DeleteSnapshot:input_type -> lvmplane.v1.DeleteSnapshotRequest
+	9,  // 51: lvmplane.v1.VolumeService.CreateVolume:output_type -> lvmplane.v1.CreateVolumeResponse
+	11, // 52: lvmplane.v1.VolumeService.GetVolume:output_type -> lvmplane.v1.GetVolumeResponse
+	13, // 53: lvmplane.v1.VolumeService.ListVolumes:output_type -> lvmplane.v1.ListVolumesResponse
+	15, // 54: lvmplane.v1.VolumeService.WatchVolumes:output_type -> lvmplane.v1.WatchVolumesResponse
+	17, // 55: lvmplane.v1.VolumeService.ExpandVolume:output_type -> lvmplane.v1.ExpandVolumeResponse
+	19, // 56: lvmplane.v1.VolumeService.ModifyVolume:output_type -> lvmplane.v1.ModifyVolumeResponse
+	21, // 57: lvmplane.v1.VolumeService.DeleteVolume:output_type -> lvmplane.v1.DeleteVolumeResponse
+	23, // 58: lvmplane.v1.VolumeService.AdoptVolume:output_type -> lvmplane.v1.AdoptVolumeResponse
+	25, // 59: lvmplane.v1.VolumeService.GetCapacity:output_type -> lvmplane.v1.GetCapacityResponse
+	27, // 60: lvmplane.v1.VolumeService.CreateSnapshot:output_type -> lvmplane.v1.CreateSnapshotResponse
+	29, // 61: lvmplane.v1.VolumeService.GetSnapshot:output_type -> lvmplane.v1.GetSnapshotResponse
+	31, // 62: lvmplane.v1.VolumeService.ListSnapshots:output_type -> lvmplane.v1.ListSnapshotsResponse
+	33, // 63: lvmplane.v1.VolumeService.WatchSnapshots:output_type -> lvmplane.v1.WatchSnapshotsResponse
+	35, // 64: lvmplane.v1.VolumeService.DeleteSnapshot:output_type -> lvmplane.v1.DeleteSnapshotResponse
+	51, // [51:65] is the sub-list for method output_type
+	37, // [37:51] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_v1_volume_proto_init() }
@@ -2847,19 +3011,20 @@ func file_lvmplane_v1_volume_proto_init() {
 	if File_lvmplane_v1_volume_proto != nil {
 		return
 	}
-	file_lvmplane_v1_volume_proto_msgTypes[6].OneofWrappers = []any{
+	file_lvmplane_v1_volume_proto_msgTypes[2].OneofWrappers = []any{}
+	file_lvmplane_v1_volume_proto_msgTypes[8].OneofWrappers = []any{
 		(*CreateVolumeRequest_SourceSnapshot)(nil),
 		(*CreateVolumeRequest_SourceVolume)(nil),
 	}
-	file_lvmplane_v1_volume_proto_msgTypes[7].OneofWrappers = []any{}
-	file_lvmplane_v1_volume_proto_msgTypes[25].OneofWrappers = []any{}
+	file_lvmplane_v1_volume_proto_msgTypes[9].OneofWrappers = []any{}
+	file_lvmplane_v1_volume_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lvmplane_v1_volume_proto_rawDesc), len(file_lvmplane_v1_volume_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -255,8 +255,10 @@ type GroupConfig struct {
 	Erase bool `protobuf:"varint,10,opt,name=erase,proto3" json:"erase,omitempty"`
 	// Those of take_disks that are taken also if they hold unknown data.
 	OverwriteDisks []string `protobuf:"bytes,15,rep,name=overwrite_disks,json=overwriteDisks,proto3" json:"overwrite_disks,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How often each mounted thin volume is trimmed. Zero: never.
+	TrimSeconds   int64 `protobuf:"varint,20,opt,name=trim_seconds,json=trimSeconds,proto3" json:"trim_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GroupConfig) Reset() {
@@ -364,6 +366,13 @@ func (x *GroupConfig) GetOverwriteDisks() []string {
 		return x.OverwriteDisks
 	}
 	return nil
+}
+
+func (x *GroupConfig) GetTrimSeconds() int64 {
+	if x != nil {
+		return x.TrimSeconds
+	}
+	return 0
 }
 
 // PoolConfig describes a thin pool.
@@ -1545,7 +1554,7 @@ const file_lvmplane_agent_v1_desired_proto_rawDesc = "" +
 	"\x04mode\x18\x02 \x01(\x0e2\x17.lvmplane.agent.v1.ModeR\x04mode\x126\n" +
 	"\x06groups\x18\x03 \x03(\v2\x1e.lvmplane.agent.v1.GroupConfigR\x06groups\x12#\n" +
 	"\rremove_groups\x18\x04 \x03(\tR\fremoveGroups\x12?\n" +
-	"\ttransfers\x18\x05 \x01(\v2!.lvmplane.agent.v1.TransferLimitsR\ttransfers\"\xbe\x03\n" +
+	"\ttransfers\x18\x05 \x01(\v2!.lvmplane.agent.v1.TransferLimitsR\ttransfers\"\xe1\x03\n" +
 	"\vGroupConfig\x12!\n" +
 	"\fdevice_class\x18\x01 \x01(\tR\vdeviceClass\x12\x17\n" +
 	"\avg_uuid\x18\x02 \x01(\tR\x06vgUuid\x12\x1d\n" +
@@ -1560,7 +1569,8 @@ const file_lvmplane_agent_v1_desired_proto_rawDesc = "" +
 	"\vretirements\x18\t \x03(\v2\x1d.lvmplane.agent.v1.RetirementR\vretirements\x12\x14\n" +
 	"\x05erase\x18\n" +
 	" \x01(\bR\x05erase\x12'\n" +
-	"\x0foverwrite_disks\x18\x0f \x03(\tR\x0eoverwriteDisks\"\x9c\x01\n" +
+	"\x0foverwrite_disks\x18\x0f \x03(\tR\x0eoverwriteDisks\x12!\n" +
+	"\ftrim_seconds\x18\x14 \x01(\x03R\vtrimSeconds\"\x9c\x01\n" +
 	"\n" +
 	"PoolConfig\x12!\n" +
 	"\fsize_percent\x18\x01 \x01(\x05R\vsizePercent\x12\x1f\n" +

@@ -908,14 +908,16 @@ type LogicalVolume struct {
 	SizeBytes int64  `protobuf:"varint,5,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	Stage     Stage  `protobuf:"varint,6,opt,name=stage,proto3,enum=lvmplane.agent.v1.Stage" json:"stage,omitempty"`
 	Thin      bool   `protobuf:"varint,7,opt,name=thin,proto3" json:"thin,omitempty"`
-	// For a thin volume, as last seen while it was active.
+	// For a thin volume, as last seen while it was active, or as last measured.
 	UsedBytes int64 `protobuf:"varint,8,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	// Set while something is wrong with this volume in particular.
 	Health *v1.Health `protobuf:"bytes,9,opt,name=health,proto3" json:"health,omitempty"`
 	// Rises each time that a transfer makes it live. Zero if none has.
 	Generation uint64 `protobuf:"varint,10,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The transfer that brought it here, if one did and no later one has sealed it.
-	TransferId    string `protobuf:"bytes,11,opt,name=transfer_id,json=transferId,proto3" json:"transfer_id,omitempty"`
+	TransferId string `protobuf:"bytes,11,opt,name=transfer_id,json=transferId,proto3" json:"transfer_id,omitempty"`
+	// Absent if nothing has been measured. A thick volume has only its file system's figures.
+	Space         *v1.Space `protobuf:"bytes,20,opt,name=space,proto3" json:"space,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1025,6 +1027,13 @@ func (x *LogicalVolume) GetTransferId() string {
 		return x.TransferId
 	}
 	return ""
+}
+
+func (x *LogicalVolume) GetSpace() *v1.Space {
+	if x != nil {
+		return x.Space
+	}
+	return nil
 }
 
 // Result answers an order. Erasing takes long, so the leader takes a volume that
@@ -1226,7 +1235,7 @@ const file_lvmplane_agent_v1_observed_proto_rawDesc = "" +
 	"\n" +
 	"used_bytes\x18\x03 \x01(\x03R\tusedBytes\x124\n" +
 	"\aproblem\x18\x04 \x01(\v2\x1a.lvmplane.agent.v1.ProblemR\aproblem\x12\x18\n" +
-	"\aleaving\x18\x05 \x01(\bR\aleaving\"\x83\x03\n" +
+	"\aleaving\x18\x05 \x01(\bR\aleaving\"\xad\x03\n" +
 	"\rLogicalVolume\x127\n" +
 	"\bidentity\x18\x01 \x01(\v2\x1b.lvmplane.agent.v1.IdentityR\bidentity\x12\x17\n" +
 	"\avg_uuid\x18\x02 \x01(\tR\x06vgUuid\x12\x17\n" +
@@ -1244,7 +1253,8 @@ const file_lvmplane_agent_v1_observed_proto_rawDesc = "" +
 	" \x01(\x04R\n" +
 	"generation\x12\x1f\n" +
 	"\vtransfer_id\x18\v \x01(\tR\n" +
-	"transferId\"\xb6\x01\n" +
+	"transferId\x12(\n" +
+	"\x05space\x18\x14 \x01(\v2\x12.lvmplane.v1.SpaceR\x05space\"\xb6\x01\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x124\n" +
@@ -1315,6 +1325,7 @@ var file_lvmplane_agent_v1_observed_proto_goTypes = []any{
 	(*v1.PoolStatus)(nil), // 19: lvmplane.v1.PoolStatus
 	(*v1.RaidStatus)(nil), // 20: lvmplane.v1.RaidStatus
 	(*Identity)(nil),      // 21: lvmplane.agent.v1.Identity
+	(*v1.Space)(nil),      // 22: lvmplane.v1.Space
 }
 var file_lvmplane_agent_v1_observed_proto_depIdxs = []int32{
 	6,  // 0: lvmplane.agent.v1.Report.status:type_name -> lvmplane.agent.v1.NodeStatus
@@ -1341,13 +1352,14 @@ var file_lvmplane_agent_v1_observed_proto_depIdxs = []int32{
 	21, // 21: lvmplane.agent.v1.LogicalVolume.identity:type_name -> lvmplane.agent.v1.Identity
 	2,  // 22: lvmplane.agent.v1.LogicalVolume.stage:type_name -> lvmplane.agent.v1.Stage
 	18, // 23: lvmplane.agent.v1.LogicalVolume.health:type_name -> lvmplane.v1.Health
-	3,  // 24: lvmplane.agent.v1.Result.outcome:type_name -> lvmplane.agent.v1.Outcome
-	12, // 25: lvmplane.agent.v1.Result.problem:type_name -> lvmplane.agent.v1.Problem
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	22, // 24: lvmplane.agent.v1.LogicalVolume.space:type_name -> lvmplane.v1.Space
+	3,  // 25: lvmplane.agent.v1.Result.outcome:type_name -> lvmplane.agent.v1.Outcome
+	12, // 26: lvmplane.agent.v1.Result.problem:type_name -> lvmplane.agent.v1.Problem
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_agent_v1_observed_proto_init() }

@@ -85,7 +85,7 @@ type VolumeServiceClient interface {
 	GetVolume(context.Context, *v1.GetVolumeRequest) (*v1.GetVolumeResponse, error)
 	// Lists volumes by name.
 	ListVolumes(context.Context, *v1.ListVolumesRequest) (*v1.ListVolumesResponse, error)
-	// Streams changes to volumes. A change in used_bytes alone is not sent.
+	// Streams changes to volumes. A change in used_bytes or space alone is not sent.
 	WatchVolumes(context.Context, *v1.WatchVolumesRequest) (*connect.ServerStreamForClient[v1.WatchVolumesResponse], error)
 	// Grows a volume to at least a size. Its file system grows on the node, through CSI.
 	ExpandVolume(context.Context, *v1.ExpandVolumeRequest) (*v1.ExpandVolumeResponse, error)
@@ -358,7 +358,7 @@ type VolumeServiceHandler interface {
 	GetVolume(context.Context, *v1.GetVolumeRequest) (*v1.GetVolumeResponse, error)
 	// Lists volumes by name.
 	ListVolumes(context.Context, *v1.ListVolumesRequest) (*v1.ListVolumesResponse, error)
-	// Streams changes to volumes. A change in used_bytes alone is not sent.
+	// Streams changes to volumes. A change in used_bytes or space alone is not sent.
 	WatchVolumes(context.Context, *v1.WatchVolumesRequest, *connect.ServerStream[v1.WatchVolumesResponse]) error
 	// Grows a volume to at least a size. Its file system grows on the node, through CSI.
 	ExpandVolume(context.Context, *v1.ExpandVolumeRequest) (*v1.ExpandVolumeResponse, error)
