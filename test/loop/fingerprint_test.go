@@ -39,4 +39,10 @@ func TestFingerprintIsOfTheVolumesOwnExtents(t *testing.T) {
 	// Someone else takes the extents that the agent has in mind.
 	n.lvm("lvcreate", "--name", "theirs", "--size", "4m", "--zero", "n", "--activate", "n", g.GetName())
 	equal(t, "the size of a volume whose place was taken", n.Do(Create(g, "e", 4*mi)).GetSizeBytes(), 4*mi)
+
+	// From then on the agent keeps out of their way. Without activation, only a volume that it has placed has a fingerprint.
+	n.Do(Create(g, "f", 4*mi))
+	n.lvm("lvcreate", "--name", "theirs-too", "--size", "4m", "--zero", "n", "--activate", "n", g.GetName())
+	n.Do(Create(g, "g", 4*mi))
+	equal(t, "the fingerprint beside another creator", fingerprint("g"), "4194304-0")
 }

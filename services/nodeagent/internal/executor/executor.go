@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/inventory"
@@ -17,7 +18,11 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/plan"
 )
 
-const backupInterval = 5 * time.Minute
+const (
+	backupInterval = 5 * time.Minute
+	// priorityLimit is the longest that one command holds up bulk I/O.
+	priorityLimit = 100 * time.Millisecond
+)
 
 // Host runs lvm2.
 type Host interface {
@@ -35,7 +40,7 @@ type Config struct {
 	Metrics *metrics.Metrics
 }
 
-// Executor is one node's. Only Lock and RunLong may be called without the lvm lock.
+// Executor is one node's. Only Lock, RunLong and Yield may be called without the lvm lock.
 type Executor struct {
 	cfg  Config
 	inv  *inventory.Inventory
@@ -45,11 +50,15 @@ type Executor struct {
 	nextBackup time.Time
 	// backedUp holds, by UUID, the sequence number of each volume group's last backup.
 	backedUp map[string]int64
+	// contested holds, by UUID, the volume groups in which someone else has taken extents that a create was to have.
+	contested map[string]bool
+	// priority is done once the last short command has ended, or has run for priorityLimit.
+	priority atomic.Pointer[context.Context]
 }
 
 // New returns an Executor whose lock can be taken until life ends.
 func New(life context.Context, cfg Config) *Executor {
-	return &Executor{cfg: cfg, inv: cfg.Inventory, life: life, lock: make(chan struct{}, 1), backedUp: map[string]int64{}}
+	return &Executor{cfg: cfg, inv: cfg.Inventory, life: life, lock: make(chan struct{}, 1), backedUp: map[string]int64{}, contested: map[string]bool{}}
 }
 
 // Lock takes the lvm lock.
@@ -79,12 +88,23 @@ func (x *Executor) Run(ctx context.Context, g *plan.Group, command lvm.Command) 
 func (x *Executor) RunOn(ctx context.Context, devices []string, command lvm.Command) error {
 	ctx, cancel := context.WithTimeout(ctx, x.cfg.Timeout)
 	defer cancel()
+	priority, end := context.WithTimeout(ctx, priorityLimit)
+	defer end()
+	x.priority.Store(&priority)
 	err := x.RunLong(ctx, devices, command)
 	x.inv.MarkPatched()
 	if err != nil {
 		x.inv.Invalidate()
 	}
 	return err
+}
+
+// Yield waits a moment for the short command that is running, if there is one. Bulk I/O calls it
+// between blocks, so that the command's flushes do not queue behind it.
+func (x *Executor) Yield() {
+	if priority := x.priority.Load(); priority != nil {
+		<-(*priority).Done()
+	}
 }
 
 // RunLong runs a command with no time limit, and leaves the inventory alone. It is for a job, which does not have the lvm lock.

@@ -69,6 +69,9 @@ func largestFreeRun(vg *lvm.VG) lvm.Extent {
 // createThick runs lvcreate. It returns the command that made the volume, and its extents if they are known.
 func (x *Executor) createThick(ctx context.Context, g *plan.Group, c lvm.Create) (lvm.Create, []lvm.Extent, error) {
 	if run := largestFreeRun(g.VG); c.Layout.Legs() == 1 && run.Size >= c.Size {
+		if x.contested[g.VG.UUID] { // lvm2 takes from the start of a run, so another creator leaves its end alone
+			run.Start += run.Size - c.Size
+		}
 		run.Size = c.Size
 		placed, err := x.createAt(ctx, g, c, run)
 		if err == nil {
@@ -78,6 +81,7 @@ func (x *Executor) createThick(ctx context.Context, g *plan.Group, c lvm.Create)
 		if _, refused := errors.AsType[*lvm.Error](err); !refused {
 			return c, nil, err
 		}
+		x.contested[g.VG.UUID] = true
 	}
 	if !x.inv.Node().NoActivation {
 		c.Tags = tags.SetFingerprint(c.Tags, string(fingerprint.Pending)).Apply(c.Tags)

@@ -21,7 +21,7 @@ import (
 const (
 	checkpointInterval = 10 * time.Second
 	// syncInterval bounds what a copy leaves in its disks' caches, which lvm2's and the pods' flushes must wait for.
-	syncInterval = 16 * quantity.Mi
+	syncInterval = 4 * quantity.Mi
 	// roomInterval is how much is written to a thin copy between two looks at its pool.
 	roomInterval = 256 * quantity.Mi
 	// zeroStep is how much is zeroed between two chances of a checkpoint.
@@ -300,6 +300,7 @@ func (r *round) write(ctx context.Context, req *readRequest, frame peer.Frame) e
 	if err := r.m.receiving.rate.WaitN(ctx, len(frame.Payload)); err != nil {
 		return err
 	}
+	r.m.cfg.Executor.Yield()
 	if _, err := r.target.WriteAt(frame.Payload, start); err != nil {
 		return diskError{fmt.Errorf("write to the copy at byte %d: %w", start, err)}
 	}

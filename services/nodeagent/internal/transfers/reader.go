@@ -373,6 +373,7 @@ func (f *framer) data(ctx context.Context, start, end int64) error {
 		if int64(len(f.buffer)) < size {
 			f.buffer = blocks.NewBuffer(int(min(4*size, blockSize)))
 		}
+		f.m.cfg.Executor.Yield()
 		if _, err := f.source.ReadAt(f.buffer[:size], start); err != nil {
 			return fmt.Errorf("read the volume at byte %d: %w", start, err)
 		}
