@@ -8,6 +8,8 @@ func TestAgentLayers(t *testing.T) {
 	layers := map[string][]string{
 		"metrics":   nil,
 		"jobs":      nil,
+		"lvmconf":   nil,
+		"segments":  nil,
 		"inventory": {"metrics"},
 		"published": {"inventory"},
 		"session":   {"published"},

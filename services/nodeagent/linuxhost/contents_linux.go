@@ -17,6 +17,7 @@ import (
 	"github.com/lvmplane/lvmplane/internal/quantity"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/blocks"
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/segments"
 	"github.com/lvmplane/lvmplane/services/nodeagent/lvm"
 )
 
@@ -203,19 +204,19 @@ func (d *thinTarget) allocate(start, end int64) error {
 type extents struct {
 	vg       *lvm.VG
 	size     int64
-	segments []lvm.Segment
+	segments []segments.Segment
 	// files go by the UUID of the physical volume.
 	files map[string]*os.File
 }
 
 func (h *Host) openExtents(ctx context.Context, devices []string, access lvm.Access) (blocks.Device, error) {
 	vg, lv := access.Target()
-	segments, err := h.Segments(ctx, devices, vg, lv)
+	parts, err := segments.Read(ctx, h.Runner, devices, vg, lv)
 	if err != nil {
 		return nil, err
 	}
-	d := &extents{vg: vg, size: lv.Size, segments: segments, files: map[string]*os.File{}}
-	for _, segment := range segments {
+	d := &extents{vg: vg, size: lv.Size, segments: parts, files: map[string]*os.File{}}
+	for _, segment := range parts {
 		for _, stripe := range segment.Stripes {
 			if err := d.open(stripe.PV, access.Writable()); err != nil {
 				return nil, errors.Join(err, d.Close())

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 )
 
 // MinVersion is the first lvm2 with --devices and --setautoactivation.
@@ -27,7 +29,7 @@ func (r *Runner) Prepare(ctx context.Context) error {
 		return ctx.Err()
 	}
 	if r.prepared.Load() {
-		return r.files.restore()
+		return r.files.Restore()
 	}
 	// lvm version fails on a kernel without device-mapper, after it has printed the version.
 	out, err := r.run(ctx, call{args: []string{"version"}, hostConfig: true})
@@ -63,8 +65,9 @@ const (
 	metadataStep = 16 << 10
 )
 
-func (r *Runner) writeConfs(host map[string]string) error {
-	return r.files.set(r.visible(r.options.Dir), map[string]string{"": r.options.conf(host, largeBufferKiB), smallDir: r.options.conf(host, smallBufferKiB)})
+func (r *Runner) writeConfs(host lvmconf.Settings) error {
+	private := lvmconf.Private{Host: host, OnHost: r.options.OnHost, NoActivation: r.options.NoActivation}
+	return r.files.Set(r.visible(r.options.Dir), map[string]string{"": private.Text(largeBufferKiB), smallDir: private.Text(smallBufferKiB)})
 }
 
 func hostConfigDir() string {
@@ -91,71 +94,4 @@ func older(version, than string) bool {
 		return out
 	}
 	return slices.Compare(numbers(version), numbers(than)) < 0
-}
-
-// parseSettings reads lvmconfig's output into values by "section/key".
-func parseSettings(text string) map[string]string {
-	settings := map[string]string{}
-	var path []string
-	for line := range strings.Lines(text) {
-		line = strings.TrimSpace(line)
-		if key, value, ok := strings.Cut(line, "="); ok {
-			settings[strings.Join(append(slices.Clone(path), strings.TrimSpace(key)), "/")] = strings.TrimSpace(value)
-		} else if name, ok := strings.CutSuffix(line, "{"); ok {
-			path = append(path, strings.TrimSpace(name))
-		} else if line == "}" && len(path) > 0 {
-			path = path[:len(path)-1]
-		}
-	}
-	return settings
-}
-
-// conf returns the private lvm.conf. Of the host's settings it takes only those
-// that two programs on one machine must agree on. The rest, such as filters,
-// activation lists and report formats, would change what a command means.
-func (o Options) conf(host map[string]string, bufferKiB int) string {
-	settings := []string{
-		// Asynchronous reads cost more to tear down than the command takes.
-		"global/use_aio=0",
-		"global/io_memory_size=" + strconv.Itoa(bufferKiB),
-		"global/use_lvmpolld=0", "global/notify_dbus=0",
-		// Each change would write two more copies of the metadata; Backup does it now and then.
-		"backup/backup=0", "backup/archive=0",
-		"log/report_command_log=0",
-		// Forming a pool or an array needs /dev/VG/LV, which udev makes only where the host has lvm2's rules.
-		"activation/verify_udev_operations=1",
-		"devices/use_devicesfile=0", "devices/obtain_device_list_from_udev=0", "devices/scan_lvs=0",
-	}
-	shared := []string{
-		"global/locking_dir", "global/system_id_source", "global/system_id_file",
-		"local/system_id", "local/extra_system_ids", "local/host_id",
-		"activation/udev_sync", "activation/udev_rules",
-	}
-	if o.OnHost {
-		shared = append(shared, "activation/monitoring", "global/thin_check_executable", "global/thin_check_options")
-	} else {
-		// dmeventd would be started inside the container. The agent watches pools itself.
-		settings = append(settings, "activation/monitoring=0")
-	}
-	if o.NoActivation {
-		settings = append(settings, "global/activation=0")
-	}
-	for _, key := range shared {
-		if value, ok := host[key]; ok {
-			settings = append(settings, key+"="+value)
-		}
-	}
-	slices.Sort(settings)
-	out, open := "# Written by lvmplane-nodeagent at each start.\n", ""
-	for _, setting := range settings {
-		section, rest, _ := strings.Cut(setting, "/")
-		if section != open {
-			if open != "" {
-				out += "}\n"
-			}
-			out, open = out+section+" {\n", section
-		}
-		out += "\t" + rest + "\n"
-	}
-	return out + "}\n"
 }

@@ -5,50 +5,19 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/udev"
 	"github.com/lvmplane/lvmplane/services/nodeagent/tags"
 )
 
-// hostSettings are those that the host's lvm.conf and lvmlocal.conf set, by "section/key".
-// Defaults are left out: the host's lvm2 may have been built with others than ours.
-type hostSettings map[string]string
-
-func (s hostSettings) text(key string) string { return strings.Trim(s[key], `"`) }
-
-var quoted = regexp.MustCompile(`"((?:[^"\\]|\\.)*)"`)
-
-func (s hostSettings) list(key string) []string {
-	var items []string
-	for _, match := range quoted.FindAllStringSubmatch(s[key], -1) {
-		items = append(items, strings.NewReplacer(`\\`, `\`, `\"`, `"`).Replace(match[1]))
-	}
-	return items
-}
-
-// accepts reports whether the global filter lets a device through. The first pattern that matches decides.
-func (s hostSettings) accepts(device string) bool {
-	for _, pattern := range s.list("devices/global_filter") {
-		if len(pattern) < 3 {
-			continue
-		}
-		// A pattern is "a" or "r", and an expression between two delimiters.
-		if matched, _ := regexp.MatchString(pattern[2:len(pattern)-1], device); matched {
-			return pattern[0] == 'a'
-		}
-	}
-	return true
-}
-
 // hostState is what a Runner remembers of the host's own lvm2.
 type hostState struct {
 	mu       sync.Mutex
-	settings hostSettings
+	settings lvmconf.Settings
 	// stamp tells one state of the host's configuration files from another.
 	stamp string
 	// unlisted holds the UUIDs of the physical volumes that the devices file has refused.
@@ -56,7 +25,7 @@ type hostState struct {
 }
 
 // hostSettings returns the host's settings, which it reads again once their files have changed.
-func (r *Runner) hostSettings(ctx context.Context) (hostSettings, error) {
+func (r *Runner) hostSettings(ctx context.Context) (lvmconf.Settings, error) {
 	var stamp string
 	for _, name := range []string{"lvm.conf", "lvmlocal.conf"} {
 		if info, err := os.Stat(r.visible(filepath.Join(hostConfigDir(), name))); err == nil {
@@ -72,17 +41,17 @@ func (r *Runner) hostSettings(ctx context.Context) (hostSettings, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.host.settings = parseSettings(string(out))
+	r.host.settings = lvmconf.Parse(string(out))
 	r.host.stamp = stamp
 	return r.host.settings, nil
 }
 
 // devicesFile returns the text of the file that lists the disks which the host's lvm2 may use.
 // RHEL 9 uses one without saying so in lvm.conf, so a file counts unless it is turned off.
-func (r *Runner) devicesFile(settings hostSettings) (text string, used bool) {
+func (r *Runner) devicesFile(settings lvmconf.Settings) (text string, used bool) {
 	name := "system.devices"
 	if _, set := settings["devices/devicesfile"]; set {
-		name = settings.text("devices/devicesfile")
+		name = settings.Text("devices/devicesfile")
 	}
 	if name == "" || settings["devices/use_devicesfile"] == "0" {
 		return "", false
@@ -152,26 +121,5 @@ func (r *Runner) checkHost(ctx context.Context, report *Report) []*v1.Warning {
 	if r.options.NoActivation || !udev.Node.Running() || !udev.Node.HasRules("69-*lvm*.rules") {
 		return nil
 	}
-	return settings.tenantWarnings()
-}
-
-// tenantWarnings is for a host with no devices file, whose udev hands each new physical volume to its lvm2.
-func (s hostSettings) tenantWarnings() []*v1.Warning {
-	_, restricted := s["activation/auto_activation_volume_list"]
-	if _, set := s["activation/volume_list"]; set || restricted || s["global/event_activation"] == "0" {
-		return nil
-	}
-	var cures []string
-	// Kubelet attaches a loop device to each block volume.
-	if slices.ContainsFunc([]string{"/dev/loop0", "/dev/loop9", "/dev/loop123"}, s.accepts) {
-		cures = append(cures, `put "r|^/dev/loop|" first in devices/global_filter`)
-	}
-	if s["devices/scan_lvs"] == "1" && s.accepts("/dev/dm-9") && s.accepts("/dev/mapper/vg-lv") {
-		cures = append(cures, "set devices/scan_lvs to 0")
-	}
-	if len(cures) == 0 {
-		return nil
-	}
-	return []*v1.Warning{{Reason: "HostActivatesTenants", Message: "the host's lvm2 would activate a volume group that a pod makes in its block volume, " +
-		"which then cannot be unstaged; in the host's /etc/lvm/lvm.conf, " + strings.Join(cures, ", and ")}}
+	return settings.TenantWarnings()
 }

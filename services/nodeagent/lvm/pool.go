@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 )
 
 // lvm2 changes a thin pool in three steps. It commits its own metadata with the next
@@ -124,7 +126,7 @@ func (r *Runner) metadataText(ctx context.Context, devices []string, vg *VG) (st
 }
 
 func parseQueue(text, vg string, pool *LV) (PoolQueue, error) {
-	settings, segment := parseSettings(text), vg+"/logical_volumes/"+pool.Name+"/segment1/"
+	settings, segment := lvmconf.Parse(text), vg+"/logical_volumes/"+pool.Name+"/segment1/"
 	if settings[segment+"transaction_id"] != strconv.FormatInt(pool.Transaction, 10) {
 		return PoolQueue{}, errors.New("read a pool's queued messages: the pool has just changed")
 	}
@@ -154,7 +156,7 @@ func (r *Runner) CheckCommand() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, command := parseSettings(string(text)), []string{"thin_check"}
+	settings, command := lvmconf.Parse(string(text)), []string{"thin_check"}
 	if program, set := settings["global/thin_check_executable"]; set {
 		command[0] = strings.Trim(program, `"`)
 	}

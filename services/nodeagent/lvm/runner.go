@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 )
 
 // Options say how to run lvm2.
@@ -37,7 +39,7 @@ type Runner struct {
 	options   Options
 	preparing chan struct{}
 	prepared  atomic.Bool
-	files     *confFiles
+	files     *lvmconf.Files
 	host      *hostState
 	ids       *systemIDs
 	failures  *writeFailures
@@ -56,7 +58,7 @@ func NewRunner(options Options) *Runner {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
 	return &Runner{
-		options: options, preparing: make(chan struct{}, 1), files: &confFiles{}, host: &hostState{unlisted: map[string]bool{}},
+		options: options, preparing: make(chan struct{}, 1), files: &lvmconf.Files{}, host: &hostState{unlisted: map[string]bool{}},
 		ids: &systemIDs{former: map[string]string{}}, failures: &writeFailures{sequence: map[string]int64{}},
 	}
 }

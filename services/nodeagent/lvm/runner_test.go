@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 )
 
 // scripted returns a Runner whose lvm is a shell script, which has a folder of its own as $D.
@@ -44,7 +46,7 @@ func TestPrivateConfigAgreesWithTheHostOnLocksOnly(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	settings := parseSettings(string(seen))
+	settings := lvmconf.Parse(string(seen))
 	for key, want := range map[string]string{
 		"global/locking_dir": `"/run/their-locks"`, "global/system_id_source": `"machineid"`, "global/use_aio": "0", "activation/volume_list": "",
 	} {

@@ -4,16 +4,14 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 	"github.com/lvmplane/lvmplane/services/nodeagent/tags"
-	"github.com/lvmplane/lvmplane/services/nodeagent/tool"
 )
 
 // lvm2 stamps a new volume group with the machine's system ID, and hides those that
@@ -26,49 +24,16 @@ type systemIDs struct {
 	// host is the host's, if it had to be spelt out.
 	host string
 	// settings are the host's, with that ID in place of its source.
-	settings hostSettings
+	settings lvmconf.Settings
 	// former holds the ID that a container once put on each of our volume groups, by the group's UUID.
 	former map[string]string
 	// searched names the hidden disks that have been searched for such groups.
 	searched string
 }
 
-// hostSystemID returns the host's system ID if lvm2 in a container would find another, and otherwise "".
-func hostSystemID(ctx context.Context, settings hostSettings) (string, error) {
-	file := "/etc/machine-id"
-	switch settings.text("global/system_id_source") {
-	case "uname":
-		return hostName(ctx)
-	case "file":
-		file = settings.text("global/system_id_file")
-	case "machineid":
-	default:
-		return "", nil
-	}
-	text, _ := os.ReadFile(filepath.Join(HostRoot, file)) // without it the host has no ID either
-	for line := range strings.Lines(string(text)) {
-		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
-			return line, nil
-		}
-	}
-	return "", nil
-}
-
-func hostName(ctx context.Context) (string, error) {
-	own, _ := os.Readlink("/proc/self/ns/uts")
-	if first, _ := os.Readlink("/proc/1/ns/uts"); first == own {
-		return os.Hostname()
-	}
-	name, err := tool.Run(ctx, "nsenter", "--target", "1", "--uts", "--", "uname", "--nodename")
-	if err != nil {
-		return "", fmt.Errorf("read the host's name, which is its lvm2 system ID: %w", err)
-	}
-	return strings.TrimSpace(name), nil
-}
-
 // configure writes the private configuration from the host's settings.
-func (r *Runner) configure(ctx context.Context, settings hostSettings) error {
-	id, err := hostSystemID(ctx, settings)
+func (r *Runner) configure(ctx context.Context, settings lvmconf.Settings) error {
+	id, err := settings.SystemID(ctx, HostRoot)
 	if err != nil {
 		return err
 	}
@@ -114,7 +79,7 @@ func (r *Runner) admitFormerIDs(ctx context.Context, devices []string, report *R
 		}
 	}
 	var extra []string
-	for _, id := range slices.Concat(r.ids.settings.list("local/extra_system_ids"), slices.Sorted(maps.Values(r.ids.former))) {
+	for _, id := range slices.Concat(r.ids.settings.List("local/extra_system_ids"), slices.Sorted(maps.Values(r.ids.former))) {
 		extra = append(extra, strconv.Quote(id))
 	}
 	settings := maps.Clone(r.ids.settings)

@@ -1,4 +1,4 @@
-package lvm
+package lvmconf
 
 import (
 	"os"
@@ -8,25 +8,25 @@ import (
 	"github.com/lvmplane/lvmplane/internal/folder"
 )
 
-// confFiles keeps the private configuration on disk. Without it lvm2 would run, in
+// Files keeps the private configuration on disk. Without it lvm2 would run, in
 // silence, with its own defaults.
-type confFiles struct {
+type Files struct {
 	mu  sync.Mutex
 	dir string
 	// texts has each lvm.conf by its folder below dir.
 	texts map[string]string
 }
 
-// set writes a new configuration.
-func (c *confFiles) set(dir string, texts map[string]string) error {
+// Set writes a new configuration.
+func (c *Files) Set(dir string, texts map[string]string) error {
 	c.mu.Lock()
 	c.dir, c.texts = dir, texts
 	c.mu.Unlock()
-	return c.restore()
+	return c.Restore()
 }
 
-// restore writes only what is missing or differs, so a folder that has become full or read-only still serves.
-func (c *confFiles) restore() error {
+// Restore writes only what is missing or differs, so a folder that has become full or read-only still serves.
+func (c *Files) Restore() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for sub, text := range c.texts {

@@ -1,4 +1,4 @@
-package lvm
+package lvmconf
 
 import "testing"
 
@@ -18,7 +18,7 @@ func TestAHostThatWouldActivateATenantsGroupIsWarnedOf(t *testing.T) {
 		{"global", "event_activation=0", false},
 		{"activation", `auto_activation_volume_list=["system"]`, false},
 	} {
-		if got := hostSettings(parseSettings(c.section + " {\n" + c.settings + "\n}\n")).tenantWarnings(); (got != nil) != c.warned {
+		if got := Parse(c.section + " {\n" + c.settings + "\n}\n").TenantWarnings(); (got != nil) != c.warned {
 			t.Errorf("%s gives the warnings %v", c.settings, got)
 		}
 	}
