@@ -102,6 +102,7 @@ bench: deps build guest ## Run the benchmarks, as root on an idle machine; BENCH
 	go test $(bench-flags) -p 1 ./test/bench ./test/failover -bench '$(BENCH)'
 	go test $(bench-flags) ./test/kube -tags kube -bench '$(BENCH)'
 	$(if $(filter . Guest%,$(BENCH)),go test $(bench-flags) ./test/bench -tags guest -exec guest -bench Guest)
+	$(if $(filter . Image,$(BENCH)),@$(MAKE) --no-print-directory image-size)
 
 .PHONY: bench-csi
 bench-csi: ## Time creates at any CSI driver: SOCKET=PATH [TOPOLOGY=K=V] [PARAMETERS=K=V,...]
@@ -132,7 +133,11 @@ build-image = $(TOOLS)/image build -o $(1) -tag localhost/lvmplane:$(2) -cmd lvm
 .PHONY: image-parts
 image-parts: $(IMAGE)/rootfs.tar sidecars
 	go build -C tools/image -o $(TOOLS)/image .
-	go build -ldflags '-s -w $(LDFLAGS)' -o $(IMAGE)/lvmplane/ ./cmd/...
+	scripts/image-programs $(IMAGE)/lvmplane '$(VERSION)'
+
+.PHONY: image-size
+image-size: image ## Fail if the image unpacks to more than 400 MiB
+	@mib=$$(du -m --apparent-size dist/lvmplane-image.tar | cut -f 1); echo "The image unpacks to $$mib MiB. The limit is 400."; ((mib <= 400))
 
 $(IMAGE)/rootfs.tar: scripts/rootfs
 	@scripts/deps image

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/internal/heap"
 	"github.com/lvmplane/lvmplane/internal/socket"
 	"github.com/lvmplane/lvmplane/internal/tlsconfig"
 	"github.com/lvmplane/lvmplane/internal/version"
@@ -153,6 +154,7 @@ func run(ctx context.Context, args []string) (err error) {
 		return err
 	}
 	cfg.Logger.Info("starting", "version", version.String(), "node", cfg.NodeName)
+	go heap.ShrinkWhenIdle(ctx)
 	return nodeagent.Run(ctx, cfg)
 }
 

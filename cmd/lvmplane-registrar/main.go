@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/lvmplane/lvmplane/internal/heap"
 	"github.com/lvmplane/lvmplane/internal/version"
 	"github.com/lvmplane/lvmplane/services/registrar"
 )
@@ -66,5 +67,6 @@ func run() error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	go heap.ShrinkWhenIdle(ctx)
 	return registrar.Run(ctx, cfg)
 }

@@ -1,4 +1,5 @@
-// Command lvmplane is the command line of lvmplane.
+// Command lvmplane is the command line of lvmplane. It has all of the control plane for
+// `lvmplane dev`, so the image saves a copy: there lvmplane-controlplane is a link to it.
 package main
 
 import (
@@ -7,12 +8,17 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/lvmplane/lvmplane/cmd/internal/controlplanecmd"
 	"github.com/lvmplane/lvmplane/internal/cli"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/dev"
 )
 
 func main() {
+	if controlplanecmd.Invoked() {
+		controlplanecmd.Main()
+		return
+	}
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // Under nohup it stays ignored.
 		signals = append(signals, syscall.SIGHUP)

@@ -39,7 +39,7 @@ type Config struct {
 	DataDir    string
 	Etcd       etcd.Config
 	EtcdPrefix string
-	// Lease is how long a leader that has died keeps the others waiting.
+	// Lease is the longest that a leader that has died keeps the others waiting.
 	Lease time.Duration
 	// Restore names a backup to fill an empty store from.
 	Restore string

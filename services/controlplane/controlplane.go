@@ -84,7 +84,9 @@ func (r *replica) serve(ctx context.Context) error {
 		return err
 	}
 	defer database.Close()
-	state := store.New(database.Client, store.Config{Prefix: cfg.EtcdPrefix, Self: self, Lease: cfg.Lease, Alone: database.Alone(), Logger: cfg.Logger})
+	state := store.New(database.Client, store.Config{
+		Prefix: cfg.EtcdPrefix, Self: self, Lease: cfg.Lease, Dialer: &net.Dialer{}, Alone: database.Alone(), Logger: cfg.Logger,
+	})
 	listeners, err := server.New(server.Config{
 		API: cfg.API, Agents: cfg.Agents, Self: self, ClusterID: cfg.ClusterID,
 		TLS: cfg.TLS, ServerName: cfg.ServerName, Reviewer: cfg.Reviewer,

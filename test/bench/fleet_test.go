@@ -33,6 +33,7 @@ const (
 	// callers is how many creates are under way at once.
 	callers       = 256
 	heartbeatEach = 5 * time.Second
+	scrapeEach    = 15 * time.Second
 	statusChanges = 15000
 	otherDisk     = "other"
 )
@@ -57,6 +58,7 @@ func BenchmarkFleet(b *testing.B) {
 			leader := f.Leader()
 			f.step(b, "create", leader, f.fill)
 			f.step(b, "idle", leader, f.idle)
+			f.step(b, "scrape", leader, f.scrape)
 			f.step(b, "read", leader, f.read)
 			f.b = b
 			f.addDisks()
@@ -135,13 +137,59 @@ func (f *fleet) fill() {
 func (f *fleet) idle() {
 	leader := f.Leader()
 	commits := func() float64 { return scrape(f.b, leader.HTTP, "lvmplane_controlplane_commit_duration_seconds") }
-	before := commits()
-	cpu := cpuOf(f.b, leader.PID(), func() { time.Sleep(*fleetIdleFor) })
+	before, fetch := commits(), f.metricsFetcher()
+	// Prometheus scrapes an idle fleet too.
+	cpu := cpuOf(f.b, leader.PID(), func() {
+		for left := *fleetIdleFor; left > 0; left -= scrapeEach {
+			time.Sleep(min(left, scrapeEach) - timed(fetch))
+		}
+	})
 	f.b.ReportMetric(cpu.Seconds()/fleetIdleFor.Seconds(), "idle-cores")
 	f.b.ReportMetric(residentMiB(f.b, leader.PID()), "idle-MiB")
 	f.perEach(cpu, len(f.hosts)*int(*fleetIdleFor/heartbeatEach), "heartbeat")
 	f.b.ReportMetric(commits()-before, "idle-etcd-writes")
-	reportTime(f.b, timed(func() { commits() }), "scrape")
+	for what, name := range map[string]string{"heap": "go_memstats_heap_inuse_bytes", "stacks": "go_memstats_stack_inuse_bytes"} {
+		f.b.ReportMetric(scrape(f.b, leader.HTTP, name)/float64(quantity.Mi), what+"-MiB")
+	}
+}
+
+// metricsFetcher's function reads the leader's metrics as Prometheus does, compressed, but does not parse them.
+func (f *fleet) metricsFetcher() func() {
+	url := "http://" + f.Leader().HTTP + "/metrics"
+	return func() { check(f.b, download(url, os.DevNull)) }
+}
+
+// scrape times scrapes, and the slowest of the calls that are made during each, one after another.
+// The calls during a pause of the same length show what the machine adds by itself.
+func (f *fleet) scrape() {
+	fetch := f.metricsFetcher()
+	var alone, during, between []time.Duration
+	for range singles {
+		took := timed(fetch)
+		alone = append(alone, took)
+		during = append(during, f.slowestCall(fetch))
+		between = append(between, f.slowestCall(func() { time.Sleep(took) }))
+	}
+	reportTime(f.b, median(alone), "scrape")
+	reportTime(f.b, median(during), "slowest-call-in-scrape")
+	reportTime(f.b, median(between), "slowest-call-otherwise")
+}
+
+func (f *fleet) slowestCall(meanwhile func()) (slowest time.Duration) {
+	client := f.Leader().Client
+	var over atomic.Bool
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		for err == nil && !over.Load() {
+			slowest = max(slowest, timed(func() { _, err = client.GetNode(f.b.Context(), &v1.GetNodeRequest{Name: "node-0000"}) }))
+			time.Sleep(time.Millisecond)
+		}
+		return err
+	})
+	meanwhile()
+	over.Store(true)
+	check(f.b, group.Wait())
+	return slowest
 }
 
 func (f *fleet) read() {

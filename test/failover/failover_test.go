@@ -67,6 +67,16 @@ func TestLeadersAreKilledAndStoppedUnderLoad(t *testing.T) {
 	})
 }
 
+func TestAKilledLeaderIsReplacedBeforeItsLeaseRunsOut(t *testing.T) {
+	t.Parallel()
+	c := simulated(t, cluster.Options{Replicas: 2, Processes: true, Etcd: etcdtest.Start(t).Address, Lease: 30 * time.Second}, 1)
+	first, follower := create(c, "first"), c.Follower()
+	c.Leader().Kill()
+	// Only the follower's own delete of the election key is logged so.
+	c.Poll("the follower to end the term", func() bool { return strings.Contains(follower.Log(), "whose process has died") })
+	expectVolumes(t, c, first, create(c, "second"))
+}
+
 func TestAFollowerKeepsAnAgentUntilADeadLeaderIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := cluster.Start(t, cluster.Options{Replicas: 2, Processes: true, Etcd: etcdtest.Start(t).Address, Lease: 2 * time.Second})

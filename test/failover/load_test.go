@@ -66,7 +66,7 @@ func request(name string, nodes ...string) *v1.CreateVolumeRequest {
 // load creates, grows and deletes volumes, repeating each call until its outcome
 // is known, and remembers what it was told.
 type load struct {
-	t       *testing.T
+	t       testing.TB
 	cluster *cluster.Cluster
 	stop    func()
 	// acknowledged counts the changes that succeeded.
@@ -76,7 +76,7 @@ type load struct {
 	volumes map[string]*v1.Volume
 }
 
-func startLoad(t *testing.T, c *cluster.Cluster, workers int) *load {
+func startLoad(t testing.TB, c *cluster.Cluster, workers int) *load {
 	l := &load{t: t, cluster: c, volumes: map[string]*v1.Volume{}}
 	var stopping atomic.Bool
 	var group sync.WaitGroup
@@ -157,7 +157,7 @@ type place struct {
 	Size int64
 }
 
-func expectVolumes(t *testing.T, c *cluster.Cluster, volumes ...*v1.Volume) {
+func expectVolumes(t testing.TB, c *cluster.Cluster, volumes ...*v1.Volume) {
 	t.Helper()
 	want, listed, onDisk := map[string]place{}, map[string]place{}, map[string]place{}
 	for _, volume := range volumes {

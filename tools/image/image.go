@@ -109,11 +109,19 @@ func archivePrograms(folder string) ([]byte, error) {
 		}
 	}
 	for _, entry := range entries {
-		data, err := os.ReadFile(filepath.Join(folder, entry.Name()))
+		path, header := filepath.Join(folder, entry.Name()), &tar.Header{Name: "usr/local/bin/" + entry.Name(), Mode: 0o755}
+		var data []byte
+		if entry.Type() == os.ModeSymlink {
+			header.Typeflag = tar.TypeSymlink
+			header.Linkname, err = os.Readlink(path)
+		} else {
+			data, err = os.ReadFile(path)
+		}
 		if err != nil {
 			return nil, err
 		}
-		if err := w.WriteHeader(&tar.Header{Name: "usr/local/bin/" + entry.Name(), Mode: 0o755, Size: int64(len(data))}); err != nil {
+		header.Size = int64(len(data))
+		if err := w.WriteHeader(header); err != nil {
 			return nil, err
 		}
 		if _, err := w.Write(data); err != nil {

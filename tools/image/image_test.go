@@ -31,6 +31,7 @@ func TestPushedImageHoldsThePrograms(t *testing.T) {
 
 	programs, archive := t.TempDir(), filepath.Join(t.TempDir(), "image.tar")
 	check(os.WriteFile(filepath.Join(programs, "hello"), []byte("program"), 0o600))
+	check(os.Symlink("hello", filepath.Join(programs, "alias")))
 	check(run([]string{"build", "-o", archive, "-tag", "localhost/lvmplane:v1", programs}))
 	digest, err := push([]string{archive}, repository+":v1")
 	check(err)
@@ -42,12 +43,19 @@ func TestPushedImageHoldsThePrograms(t *testing.T) {
 	check(validate.Image(image))
 	files := mutate.Extract(image)
 	defer files.Close()
+	link := ""
 	for r := tar.NewReader(files); ; {
 		header, err := r.Next()
 		check(err)
+		if header.Name == "usr/local/bin/alias" && header.Typeflag == tar.TypeSymlink {
+			link = header.Linkname
+		}
 		if header.Name == "usr/local/bin/hello" {
 			if data, err := io.ReadAll(r); string(data) != "program" || header.Mode != 0o755 {
 				t.Errorf("got %q with mode %o, %v", data, header.Mode, err)
+			}
+			if link != "hello" {
+				t.Errorf("the link leads to %q", link)
 			}
 			return
 		}

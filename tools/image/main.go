@@ -3,7 +3,7 @@
 //	image build -o FILE -tag NAME [-rootfs TAR] [-cmd PROGRAM] FOLDER...
 //	image push FILE... NAME
 //
-// Each folder becomes a layer that has its files in /usr/local/bin. The result
+// Each folder becomes a layer that has its files and links in /usr/local/bin. The result
 // is an archive that `docker load` and `ctr images import` read. Pushing uses
 // the credentials of `docker login` or `podman login`, and prints the digest.
 // Several files, one for each architecture, are pushed as one multi-platform image.

@@ -68,7 +68,7 @@ func (g backupGauges) collect(ch chan<- prometheus.Metric, source Source, status
 	defer cancel()
 	var last [2]string
 	for token := ""; ; {
-		page, _ := lister.ListScheduledVolumes(ctx, &v1.ListScheduledVolumesRequest{PageSize: api.MaxPageSize, PageToken: token}) // a term that has ended has no more
+		page, _ := lister.ListScheduledVolumes(ctx, &v1.ListScheduledVolumesRequest{PageSize: api.DefaultPageSize, PageToken: token}) // a term that has ended has no more
 		for _, v := range page.GetVolumes() {
 			// One repeated series would fail the whole scrape, and a recovery can leave two volumes of one name.
 			if key := [2]string{v.GetSchedule(), v.GetVolumeName()}; key != last {

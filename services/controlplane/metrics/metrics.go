@@ -4,9 +4,11 @@ package metrics
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
@@ -19,6 +21,11 @@ const readTimeout = 8 * time.Second
 type Source interface {
 	GetCluster(context.Context, *v1.GetClusterRequest) (*v1.GetClusterResponse, error)
 	ListNodes(context.Context, *v1.ListNodesRequest) (*v1.ListNodesResponse, error)
+}
+
+// fleetSource is a Source that gives all its nodes at once, as the leader does. A released interface gains no method.
+type fleetSource interface {
+	AllNodes(context.Context) ([]*v1.Node, error)
 }
 
 // Collector is a prometheus.Collector. Only the replica that leads exports the
@@ -93,6 +100,13 @@ func (c *Collector) read() (*v1.Cluster, []*v1.Node) {
 	if err != nil {
 		return nil, nil
 	}
+	if all, ok := source.(fleetSource); ok {
+		nodes, err := all.AllNodes(ctx)
+		if err != nil {
+			return nil, nil
+		}
+		return cluster.GetCluster(), nodes
+	}
 	var nodes []*v1.Node
 	for token := ""; ; {
 		page, err := source.ListNodes(ctx, &v1.ListNodesRequest{PageSize: api.DefaultPageSize, PageToken: token})
@@ -125,13 +139,39 @@ func describe[T any](ch chan<- *prometheus.Desc, gauges []gauge[T]) {
 	}
 }
 
-// collect sends each gauge's series for one subject, whose labels come first.
+// collect sends each gauge's series for one subject, whose labels come first and have
+// the same names in every gauge. The series that have no others share them.
 func collect[T any](ch chan<- prometheus.Metric, gauges []gauge[T], subject T, identity ...string) {
-	for _, g := range gauges {
-		g.read(subject, func(value float64, labels ...string) {
-			ch <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, value, append(identity[:len(identity):len(identity)], labels...)...)
-		})
+	var desc *prometheus.Desc
+	var shared []*dto.LabelPair
+	send := func(value float64, own ...string) {
+		s := &series{desc: desc, labels: shared, value: value}
+		if len(own) > 0 || shared == nil {
+			s.labels = prometheus.MakeLabelPairs(desc, slices.Concat(identity, own))
+		}
+		if len(own) == 0 {
+			shared = s.labels
+		}
+		ch <- s
 	}
+	for _, g := range gauges {
+		desc = g.desc
+		g.read(subject, send)
+	}
+}
+
+// series is a gauge's value. prometheus.NewConstMetric would make its labels anew for each of a fleet's series.
+type series struct {
+	desc   *prometheus.Desc
+	labels []*dto.LabelPair
+	value  float64
+}
+
+func (s *series) Desc() *prometheus.Desc { return s.desc }
+
+func (s *series) Write(out *dto.Metric) error {
+	out.Label, out.Gauge = s.labels, &dto.Gauge{Value: &s.value}
+	return nil
 }
 
 func number(b bool) float64 {

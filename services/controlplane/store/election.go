@@ -44,7 +44,8 @@ type entry struct {
 	// Alone marks a key whose holder shared its etcd with nobody, and so is dead if another reads it.
 	Alone bool `json:"alone,omitempty"`
 
-	key string
+	key   string
+	lease clientv3.LeaseID
 }
 
 // Leader returns the elected replica, zero if there is none, and a channel that
@@ -125,7 +126,7 @@ func (s *Store) list(ctx context.Context) (queue, error) {
 	}
 	list := queue{revision: response.Header.GetRevision()}
 	for _, kv := range response.Kvs {
-		next := entry{key: string(kv.Key)}
+		next := entry{key: string(kv.Key), lease: clientv3.LeaseID(kv.Lease)}
 		// A candidate whose addresses cannot be read still holds its place.
 		_ = json.Unmarshal(kv.Value, &next)
 		list.entries = append(list.entries, next)
@@ -168,6 +169,9 @@ func (s *Store) campaign(parent context.Context, lead func(context.Context, *Ter
 	term := &Term{store: s, key: key, revision: put.Header.GetRevision()}
 	won := make(chan struct{})
 	helpers.Go(func() { end(s.follow(ctx, term, sync.OnceFunc(func() { close(won) }))) })
+	if s.cfg.Dialer != nil {
+		helpers.Go(func() { s.evictDeadLeaders(ctx, key, won) })
+	}
 	select {
 	case <-ctx.Done():
 	case <-won:
@@ -217,10 +221,12 @@ func (s *Store) follow(ctx context.Context, term *Term, won func()) error {
 	}
 }
 
+func renewalInterval(lease time.Duration) time.Duration { return min(lease/6, 10*time.Second) }
+
 // renew keeps a lease until it is lost. When etcd elects a leader of its own it
 // starts every lease afresh, so silence ends the term only after twice the lease.
 func (s *Store) renew(ctx context.Context, lease clientv3.LeaseID) error {
-	interval := min(s.cfg.Lease/6, 10*time.Second)
+	interval := renewalInterval(s.cfg.Lease)
 	for renewed, wait := time.Now(), interval; pause(ctx, wait); {
 		began := time.Now()
 		callCtx, cancel := context.WithTimeout(ctx, 2*interval)

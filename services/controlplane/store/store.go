@@ -47,8 +47,10 @@ const (
 type Config struct {
 	Prefix string
 	Self   Candidate
-	// Lease is how long a dead leader holds office, in whole seconds.
+	// Lease is the longest that a dead leader holds office, in whole seconds.
 	Lease time.Duration
+	// Dialer, if set, reaches the other candidates, so that one whose process has died is not waited for.
+	Dialer Dialer
 	// Alone says that no other replica can reach this etcd, so none is waited for
 	// and no stall of etcd ends a term.
 	Alone  bool

@@ -33,13 +33,8 @@ type Receiver func(tx *commit.Tx, message *agentv1.SyncRequest, report *agentv1.
 // Serve moves messages until the session, the call or the term ends. It returns
 // the session's gRPC status, or nil if the session has not been ended.
 func (s *Session) Serve(ctx context.Context, p *commit.Pipeline, stream Stream, receive Receiver) error {
-	go s.write(p, stream)
 	go s.read(p, stream, receive)
-	select {
-	case <-s.ended:
-	case <-ctx.Done():
-	case <-p.Done():
-	}
+	s.writeUntilEnd(ctx, p, stream)
 	select {
 	case <-s.ended:
 		return s.err
@@ -48,22 +43,37 @@ func (s *Session) Serve(ctx context.Context, p *commit.Pipeline, stream Stream, 
 	}
 }
 
-func (s *Session) write(p *commit.Pipeline, stream Stream) {
-	for {
+// writeUntilEnd sends from another goroutine, since a send may block. That one lasts only
+// while there is something to send, which spares a quiet fleet a stack for each node.
+func (s *Session) writeUntilEnd(ctx context.Context, p *commit.Pipeline, stream Stream) {
+	written := make(chan struct{}, 1)
+	for posted := s.posted; ; {
 		select {
 		case <-s.ended:
 			return
+		case <-ctx.Done():
+			return
 		case <-p.Done():
 			return
-		case <-s.posted:
+		case <-written:
+			posted = s.posted
+		case <-posted:
+			posted = nil
+			go func() {
+				s.write(p, stream)
+				written <- struct{}{}
+			}()
 		}
-		var messages []*agentv1.SyncResponse
-		p.Locked(func() { messages, s.outbox = s.outbox, nil })
-		for _, message := range messages {
-			if err := stream.Send(message); err != nil {
-				p.Locked(func() { s.End(err) })
-				return
-			}
+	}
+}
+
+func (s *Session) write(p *commit.Pipeline, stream Stream) {
+	var messages []*agentv1.SyncResponse
+	p.Locked(func() { messages, s.outbox = s.outbox, nil })
+	for _, message := range messages {
+		if err := stream.Send(message); err != nil {
+			p.Locked(func() { s.End(err) })
+			return
 		}
 	}
 }

@@ -112,6 +112,21 @@ func (t *Table) Listing(f *v1.NodeFilter) (feed.Listing[v1.Node, *v1.Node], erro
 	return all, err
 }
 
+// Views returns the listed nodes. It reuses the views that watchers were sent, so their heartbeat times are old.
+func (t *Table) Views() []*v1.Node {
+	views := make([]*v1.Node, 0, t.Len())
+	for n := range t.from("", "") {
+		switch {
+		case !n.share.listed:
+		case n.queued || n.announced == nil:
+			views = append(views, t.View(n))
+		default:
+			views = append(views, n.announced)
+		}
+	}
+	return views
+}
+
 // DeviceListing returns the disks that pass a filter.
 func (t *Table) DeviceListing(f *v1.DeviceFilter) feed.Listing[v1.Device, *v1.Device] {
 	all := feed.Listing[v1.Device, *v1.Device]{Feed: t.deviceFeed}

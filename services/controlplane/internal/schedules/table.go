@@ -7,6 +7,7 @@ package schedules
 import (
 	"iter"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -153,9 +154,11 @@ func (t *Table) Listing(name string) feed.Listing[v1.ScheduledVolume, *v1.Schedu
 	after := func(key string) iter.Seq2[string, *v1.ScheduledVolume] {
 		return func(yield func(string, *v1.ScheduledVolume) bool) {
 			for _, s := range slices.SortedFunc(slices.Values(t.all), func(a, b *schedule) int { return strings.Compare(a.Name, b.Name) }) {
-				for _, row := range s.rows {
-					at := s.Name + "\x00" + row.GetVolumeName() + "\x00" + row.GetVolumeId()
-					if feed.UnsetOr(name, s.Name) && at > key && !yield(at, row) {
+				keyOf := func(row *v1.ScheduledVolume) string {
+					return s.Name + "\x00" + row.GetVolumeName() + "\x00" + row.GetVolumeId()
+				}
+				for _, row := range s.rows[sort.Search(len(s.rows), func(i int) bool { return keyOf(s.rows[i]) > key }):] {
+					if feed.UnsetOr(name, s.Name) && !yield(keyOf(row), row) {
 						return
 					}
 				}

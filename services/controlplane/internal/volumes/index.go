@@ -17,7 +17,7 @@ type index struct {
 	byID   map[string]*Volume
 	byName [2]*btree.BTreeG[*Volume]
 	byNode map[string]*OnNode
-	// from and to bound a search by name. They are reused, since a volume is large.
+	// from and to bound a search by name. They are reused, to spare each search two allocations.
 	from, to Volume
 }
 
@@ -152,6 +152,7 @@ func (x *index) insertAll(stored []*storev1.Volume, each func(*Volume)) {
 	for _, recs := range byNode {
 		for _, rec := range recs {
 			v := newVolume(rec)
+			v.shareKey()
 			x.byID[v.ID()] = v
 			x.addToNode(v)
 			each(v)

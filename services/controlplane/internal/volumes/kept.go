@@ -32,7 +32,7 @@ func (t *Table) ExpireKept(tx *commit.Tx, now time.Time, expiry time.Duration) {
 		expired := 0
 		for _, v := range slices.Collect(t.On(node).Busy()) {
 			switch since := v.rec.GetKeptTime(); {
-			case v.status.keptFor == "":
+			case v.status.Value().keptFor == "":
 			case since == nil:
 				tx.Separately(func() { t.Apply(tx, v, Kept{Since: now}) })
 			case now.Sub(since.AsTime()) >= expiry:

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"cmp"
+	"unique"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
@@ -22,6 +23,9 @@ type status struct {
 	// keptFor names the node for which that order is kept.
 	keptFor string
 }
+
+// unlisted is the status of a volume that has yet to be counted.
+var unlisted = unique.Make(status{})
 
 // shown returns the state for a list that asks for kept deletes too.
 func (s status) shown() string {
@@ -86,11 +90,11 @@ func count(counts map[string]int, key string, sign int) {
 }
 
 func (t *Table) recount(tx *commit.Tx, v *Volume) {
-	old, next := v.status, t.statusOf(v)
+	old, next := v.status.Value(), t.statusOf(v)
 	if next == old {
 		return
 	}
-	v.status = next
+	v.status = unique.Make(next)
 	t.counts.add(v, old, -1)
 	t.counts.add(v, next, 1)
 	t.cluster.Stale.MarkSums()

@@ -93,6 +93,9 @@ func (t *Table) Create(tx *commit.Tx, draft *storev1.Volume) *Volume {
 // add records the volume that an event brings about.
 func (t *Table) add(tx *commit.Tx, event Event, observed Observation) *Volume {
 	v := newVolume(Next(nil, event, t.facts(observed)))
+	if !v.rec.GetRecovered() { // The identity of a recovered volume is still its report's.
+		v.shareKey()
+	}
 	v.observed = observed
 	t.insert(v)
 	t.save(tx, v)
@@ -235,7 +238,7 @@ func (t *Table) tell(b *commit.Batch, session *agents.Session, v *Volume) {
 	var order *agentv1.Order
 	// A kept delete is sent once its volume group is back. Until then the node could only fail it.
 	// So is any order for a volume that is moving, since a node takes a sealed volume for one that is gone.
-	if !v.dropped && v.status.keptFor == "" && t.MovedBy(v.ID()) == "" {
+	if !v.dropped && v.status.Value().keptFor == "" && t.MovedBy(v.ID()) == "" {
 		order = orderFor(v.rec, t.cluster.History.Incarnation())
 	}
 	switch {

@@ -11,14 +11,14 @@ import (
 func (t *Table) Verify() error {
 	rebuilt, counts := index{byNode: map[string]*OnNode{}}, newCounts()
 	for id, v := range t.byID {
-		if status := t.statusOf(v); status != v.status {
-			return fmt.Errorf("volume %s is counted as %+v, and is %+v", id, v.status, status)
+		if status := t.statusOf(v); status != v.status.Value() {
+			return fmt.Errorf("volume %s is counted as %+v, and is %+v", id, v.status.Value(), status)
 		}
 		if found, _ := t.byName[v.Kind()].Get(v); found != v || id != v.ID() || v.dropped {
 			return fmt.Errorf("volume %s is not indexed under its id and its name", id)
 		}
 		rebuilt.addToNode(v)
-		counts.add(v, v.status, 1)
+		counts.add(v, v.status.Value(), 1)
 	}
 	if named := t.byName[KindVolume].Len() + t.byName[KindSnapshot].Len(); named != t.Len() {
 		return fmt.Errorf("%d volumes are indexed by name, and %d by id", named, t.Len())

@@ -25,7 +25,7 @@ func (t *Table) View(v *Volume) *v1.Volume {
 	}
 	view.State, view.Reason, view.Message = t.stateOf(v, at)
 	view.SourceName = v.rec.GetSourceName()
-	if v.status.keptFor != "" {
+	if v.status.Value().keptFor != "" {
 		view.State, view.Reason = api.VolumeDeleteKept, "NodeRemoved"
 		view.Message = "it is deleted if its node returns with its disks, unless the delete has expired or the node is forgotten"
 	}
@@ -45,22 +45,24 @@ func (t *Table) View(v *Volume) *v1.Volume {
 }
 
 // Preview returns the view that a record would have.
-func (t *Table) Preview(rec *storev1.Volume) *v1.Volume { return t.View(&Volume{rec: rec}) }
+func (t *Table) Preview(rec *storev1.Volume) *v1.Volume {
+	return t.View(&Volume{rec: rec, status: unlisted})
+}
 
 // addEvent adds a volume's change to its feed.
 func (t *Table) addEvent(v *Volume) {
 	e := feed.Event[v1.Volume]{Key: v.key}
-	if v.status.shown() != "" {
+	if v.status.Value().shown() != "" {
 		e.Now = t.View(v)
 	}
-	was := v.announced
+	was := v.announced.Value()
 	if was.shown() != "" {
 		e.Before = t.View(v)
 		e.Before.State, e.Before.Reason = was.shown(), was.reason
 		e.Before.Node, e.Before.Unclaimed = cmp.Or(was.node, was.keptFor), was.unclaimed
 		e.Before.DeviceClass = cmp.Or(was.class, v.Class())
 	}
-	if e.Now != nil && e.Before != nil && (was.keptFor == "") != (v.status.keptFor == "") {
+	if e.Now != nil && e.Before != nil && (was.keptFor == "") != (v.status.Value().keptFor == "") {
 		// A watcher that has not asked for kept deletes is never shown one, not even as removed.
 		t.feeds[v.Kind()].Add(feed.Event[v1.Volume]{Key: v.key, Before: e.Before})
 		e.Before = nil
@@ -84,7 +86,7 @@ func (t *Table) Listing(k Kind, f *v1.VolumeFilter) (Listing, error) {
 			// A filter may pass over the whole fleet, so it sees one reused partial view, not a whole one of each.
 			partial := &v1.Volume{}
 			for v := range t.candidates(k, f, key) {
-				if v.key <= key || v.Kind() != k || v.status.shown() == "" {
+				if v.key <= key || v.Kind() != k || v.status.Value().shown() == "" {
 					continue
 				}
 				fillFiltered(partial, v)
@@ -103,8 +105,8 @@ func fillFiltered(view *v1.Volume, v *Volume) {
 	view.Id, view.Name = id.GetId(), id.GetName()
 	view.DeviceClass, view.SourceVolumeId = id.GetDeviceClass(), id.GetSourceId()
 	view.Claim, view.Labels = id.GetClaim(), id.GetLabels()
-	view.Node, view.State = v.Node(), v.status.shown()
-	view.Unclaimed = v.status.unclaimed
+	view.Node, view.State = v.Node(), v.status.Value().shown()
+	view.Unclaimed = v.status.Value().unclaimed
 }
 
 func compileFilter(k Kind, f *v1.VolumeFilter) (func(*v1.Volume) bool, error) {

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"strconv"
+	"unique"
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
@@ -37,8 +38,8 @@ type Volume struct {
 	dropped   bool
 	changed   commit.Signal
 
-	// status is as counted in the sums, and announced as last told to watchers.
-	status, announced status
+	// status is as counted in the sums, and announced as last told to watchers. Most volumes of a node share one.
+	status, announced unique.Handle[status]
 	// queued is set while the volume waits to be announced, and edited if its record has changed since it last was.
 	queued, edited bool
 	// told is the serial of the order that the agent has been given, or zero.
@@ -57,7 +58,14 @@ type Observation struct {
 }
 
 func newVolume(rec *storev1.Volume) *Volume {
-	return &Volume{rec: rec, key: rec.GetIdentity().GetName() + "\x00" + rec.GetIdentity().GetId()}
+	return &Volume{rec: rec, key: rec.GetIdentity().GetName() + "\x00" + rec.GetIdentity().GetId(), status: unlisted, announced: unlisted}
+}
+
+// shareKey keeps one copy of the name and the id, in the key. Nothing outside the lock may have the record yet.
+func (v *Volume) shareKey() {
+	if id := v.rec.GetIdentity(); id != nil {
+		id.Name, id.Id = v.key[:len(id.GetName())], v.key[len(id.GetName())+1:]
+	}
 }
 
 // Record returns the stored record, which must not be changed.
@@ -90,7 +98,7 @@ func (v *Volume) Kind() Kind {
 }
 
 // State returns the state that the API shows, or "" for a volume that is not listed.
-func (v *Volume) State() string { return v.status.state }
+func (v *Volume) State() string { return v.status.Value().state }
 
 // Present reports whether its node has reported the volume in this term.
 func (v *Volume) Present() bool { return v.observed.Present }

@@ -1,4 +1,4 @@
-package main
+package controlplanecmd
 
 import (
 	"errors"
@@ -50,7 +50,7 @@ func (o *options) flags() *pflag.FlagSet {
 	flags.DurationVar(&o.KeptDeleteExpiry, "kept-delete-expiry", leader.DefaultKeptDeleteExpiry, "how long a delete waits for a removed node or volume group to return")
 	flags.DurationVar(&o.DegradedAfter, "degraded-after", leader.DefaultDegradedAfter, "how long nodes may be unavailable before the cluster is Degraded")
 	flags.DurationVar(&o.Grace, "grace", leader.DefaultGrace, "how long a new leader waits for the nodes to report")
-	flags.DurationVar(&o.Lease, "lease", store.DefaultLease, "how long a leader that has died keeps the others waiting, in whole seconds")
+	flags.DurationVar(&o.Lease, "lease", store.DefaultLease, "the longest that a leader that has died keeps the others waiting, in whole seconds")
 
 	flags.StringVar(&o.TLS.Cert, "cert-file", "", "the control plane's certificate `file`; all three files are reloaded when they change")
 	flags.StringVar(&o.TLS.Key, "key-file", "", "its key `file`")
