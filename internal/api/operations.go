@@ -6,13 +6,14 @@ const (
 	KindEvacuateDevice = "EvacuateDevice"
 	KindReplaceDevice  = "ReplaceDevice"
 	KindRepairPool     = "RepairPool"
+	KindRollBackVolume = "RollBackVolume"
 )
 
 // OperationKinds returns every kind of operation.
 func OperationKinds() []string {
 	return []string{
 		KindEraseVolume, KindEvacuateDevice, KindReplaceDevice, KindRepairPool, KindMoveVolume, KindCopyVolume,
-		KindBackUpVolume, KindRestoreBackup, KindVerifyBackup, KindDeleteBackup,
+		KindBackUpVolume, KindRestoreBackup, KindVerifyBackup, KindDeleteBackup, KindRollBackVolume,
 	}
 }
 
@@ -28,9 +29,10 @@ const (
 
 // Steps of an operation, and of the job that a node runs for it.
 const (
-	StepMoving    = "Moving"
-	StepErasing   = "Erasing"
-	StepRepairing = "Repairing"
+	StepMoving      = "Moving"
+	StepErasing     = "Erasing"
+	StepRepairing   = "Repairing"
+	StepRollingBack = "RollingBack"
 )
 
 // What an agent lists in its Hello, if it can do more than the first release.
@@ -41,4 +43,6 @@ const (
 	FeatureRepairPool = "repair-pool"
 	// FeatureBackup says that the agent carries out BackUpVolume and RestoreVolume.
 	FeatureBackup = "backup"
+	// FeatureRollback says that the agent carries out RollBackVolume.
+	FeatureRollback = "rollback"
 )

@@ -15,14 +15,16 @@ import (
 	"github.com/lvmplane/lvmplane/internal/cli/manifests"
 	"github.com/lvmplane/lvmplane/internal/cli/movecmd"
 	"github.com/lvmplane/lvmplane/internal/cli/render"
+	"github.com/lvmplane/lvmplane/internal/cli/rollbackcmd"
 	"github.com/lvmplane/lvmplane/internal/cli/view"
 	"github.com/lvmplane/lvmplane/internal/quantity"
 	"github.com/lvmplane/lvmplane/internal/spec"
 )
 
 func (a *app) volumeCommand() *cobra.Command {
-	cmd := command.Group("volume", "Create, expand, modify, move, adopt or delete volumes",
-		a.volumeCreateCommand(), a.volumeExpandCommand(), a.volumeModifyCommand(), movecmd.Move(a.App), a.volumeDeleteCommand(), a.volumeAdoptCommand(), a.manifestsCommand())
+	cmd := command.Group("volume", "Create, expand, modify, move, roll back, adopt or delete volumes",
+		a.volumeCreateCommand(), a.volumeExpandCommand(), a.volumeModifyCommand(), movecmd.Move(a.App), rollbackcmd.Command(a.App),
+		a.volumeDeleteCommand(), a.volumeAdoptCommand(), a.manifestsCommand())
 	cmd.Aliases = []string{"volumes", "vol"}
 	return cmd
 }
@@ -233,7 +235,8 @@ func (a *app) snapshotCommand() *cobra.Command {
 	)
 	create := &cobra.Command{
 		Use: "create NAME --volume VOLUME", Short: "Snapshot a thin volume", Args: command.Takes, ValidArgsFunction: cobra.NoFileCompletions,
-		Long: `Snapshot a thin volume. The snapshot outlives it. To restore: lvmplane volume create NEW --from-snapshot NAME`,
+		Long: `Snapshot a thin volume. The snapshot outlives it. To restore: lvmplane volume create NEW --from-snapshot NAME
+To go back in place: lvmplane volume rollback VOLUME --to NAME`,
 		RunE: a.Connected(func(ctx context.Context, c *client.Client, args []string) error {
 			source, err := a.Resolve(ctx, c, "volume", request.GetSourceVolume())
 			if err != nil {

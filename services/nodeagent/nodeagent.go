@@ -212,7 +212,7 @@ func Run(ctx context.Context, cfg Config) error {
 		Attach: func(newStore bool) uplink.Session { return e.Attach(newStore) },
 		Hello: &agentv1.Hello{
 			Node: node.Name, ClusterId: node.Cluster, AgentVersion: version.String(), Labels: cfg.Labels,
-			Position: state.position, Simulated: cfg.Host != nil, Features: []string{api.FeatureBackup, api.FeatureCancelRetirement, api.FeatureRepairPool},
+			Position: state.position, Simulated: cfg.Host != nil, Features: []string{api.FeatureBackup, api.FeatureCancelRetirement, api.FeatureRepairPool, api.FeatureRollback},
 		},
 	}
 	if e.CanTransfer() {

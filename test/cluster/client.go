@@ -25,6 +25,7 @@ type Client struct {
 	rpc.MoveServiceClient
 	rpc.NodeServiceClient
 	rpc.OperationServiceClient
+	rpc.RollbackServiceClient
 	rpc.VolumeServiceClient
 	// Header is added to each request.
 	Header http.Header
@@ -54,6 +55,7 @@ func (c *Cluster) newClient(address func() string, files tlsconfig.Files, option
 	client.MoveServiceClient = rpc.NewMoveServiceClient(client, url, options...)
 	client.NodeServiceClient = rpc.NewNodeServiceClient(client, url, options...)
 	client.OperationServiceClient = rpc.NewOperationServiceClient(client, url, options...)
+	client.RollbackServiceClient = rpc.NewRollbackServiceClient(client, url, options...)
 	client.VolumeServiceClient = rpc.NewVolumeServiceClient(client, url, options...)
 	return client
 }

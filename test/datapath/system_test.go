@@ -42,6 +42,7 @@ type system struct {
 	cluster    lvmplanev1connect.ClusterServiceClient
 	nodes      lvmplanev1connect.NodeServiceClient
 	volumes    lvmplanev1connect.VolumeServiceClient
+	rollbacks  lvmplanev1connect.RollbackServiceClient
 }
 
 // newSystem prepares the processes, and starts neither. The agent sees only
@@ -50,7 +51,7 @@ func newSystem(t *testing.T, dir string, disks ...string) *system {
 	host.NeedGuest(t)
 	c := cluster.New(t, cluster.Options{Dir: dir, Processes: true, NodeTimeout: 2 * time.Minute, Lease: store.DefaultLease})
 	replica, agent := c.Replicas[0], c.NewAgent(nodeName)
-	s := &system{dir: dir, address: replica.API, disks: disks, cluster: c, nodes: c, volumes: c}
+	s := &system{dir: dir, address: replica.API, disks: disks, cluster: c, nodes: c, volumes: c, rollbacks: c}
 	replica.CSISocket, agent.CSISocket = s.socket("controller"), s.socket("node")
 	agent.StateDir, agent.VGPrefix = dir+"/agent", filepath.Base(dir)+"-"
 	agent.Devices, agent.AllDevices = disks, true

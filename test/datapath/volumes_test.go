@@ -75,6 +75,8 @@ func TestGuestVolumes(t *testing.T) {
 		{"XFSCopies", func(t *testing.T, s *system) { testCopies(t, s, api.XFS) }},
 		{"BtrfsCopies", func(t *testing.T, s *system) { testCopies(t, s, api.Btrfs) }},
 		{"Encryption", testEncryption},
+		{"Rollback", testRollback},
+		{"BtrfsRollback", testBtrfsRollback},
 		{"IOLimits", testIOLimits},
 		{"ControlPlaneDown", testControlPlaneDown},
 	} {

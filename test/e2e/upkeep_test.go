@@ -12,6 +12,7 @@ func TestUpkeep(t *testing.T) {
 	s := start(t, 1)
 	s.do(t, "install", install)
 	s.do(t, "a claim grows ahead of its writer", growsAheadOfWriter)
+	s.do(t, "a claim is rolled back", rollsBackAndForth)
 }
 
 // growsAheadOfWriter writes 128 MiB to a claim of 96 MiB, a MiB a second. The low threshold allows for an emulated node.

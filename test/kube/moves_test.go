@@ -44,6 +44,7 @@ func TestKubeMoves(t *testing.T) {
 		{"a pod with no controller is left to its owner", testBarePod},
 		{"a PersistentVolume that can be patched is not replaced", testPatch},
 		{"a change of class on one node", testClassChange},
+		{"a rollback restarts its pod, once its budget allows", testRollback},
 		{"an eviction that is refused at the last moment", testPointingBack},
 		{"a crash after each write of a replacement", testCrashes},
 		{"copies are placed by their pods", testCopies},

@@ -205,6 +205,8 @@ func (c *contract) thin() {
 	equal(t, "a copy's id", tags.DecodeLV(vg.LV("clone").Tags).Identity.GetId(), "clone")
 	equal(t, "a copy's pool", vg.LV("clone").Pool, "pool")
 
+	c.refuses(lvm.Rename{VG: name, Name: "clone", To: "snap"})
+	c.works(lvm.Rename{VG: name, Name: "clone", To: "other"}, lvm.Rename{VG: name, Name: "other", To: "clone"})
 	c.refuses(c.removal(vg, "a"))
 	c.works(lvm.Deactivate{VG: name, Name: "a"}, c.removal(vg, "a"), c.removal(vg, "snap"))
 	c.shows("240/248 184/248 clone:thin,2048 " + active)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -112,6 +113,7 @@ func (v *backedVolume) backUpChain() {
 	v.identify(create.GetCreate())
 	v.Do(create)
 	claim := v.claim(v.id)
+	var rollBack func()
 	c.run(func(i int, id, parent string) {
 		if i%4 == 1 {
 			v.size += 4 * mi
@@ -120,7 +122,13 @@ func (v *backedVolume) backUpChain() {
 		if i == 0 || !v.thin {
 			check(t, claim.Stage(t.Context()))
 		}
+		if i == 2 && v.thin { // to before the last backup's snapshot, which is the base of this one
+			rollBack()
+		}
 		v.change(i)
+		if i == 0 && v.thin {
+			rollBack = v.prepareRollback(claim)
+		}
 		if v.thin {
 			v.backUpThin(id, parent)
 		} else {
@@ -136,6 +144,18 @@ func (v *backedVolume) backUpChain() {
 	remove := Delete(v.g, v.id)
 	remove.GetDelete().Erase = false // the restores get extents with old bytes
 	v.Do(remove)
+}
+
+// prepareRollback takes a snapshot of a staged volume, and returns what takes the volume back to it.
+func (v *backedVolume) prepareRollback(claim kubelet.Volume) func() {
+	snapshot, files := unique(), maps.Clone(v.files)
+	v.Do(Copy(v.g, snapshot, v.id, 0))
+	return func() {
+		check(v.t, claim.Unstage(v.t.Context()))
+		v.Do(RollBack(v.g, v.id, snapshot, unique()))
+		check(v.t, claim.Stage(v.t.Context()))
+		v.files = files
+	}
 }
 
 func (v *backedVolume) backUpThin(id, parent string) {

@@ -26,7 +26,7 @@ const (
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "EraseVolume", "EvacuateDevice", "ReplaceDevice", "RepairPool", "MoveVolume", or
+	// "EraseVolume", "EvacuateDevice", "ReplaceDevice", "RepairPool", "RollBackVolume", "MoveVolume", or
 	// "CopyVolume", which is a clone or a restore outside its source's pool.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// "Running"; "Paused", while the control plane recovers its records;
@@ -53,7 +53,9 @@ type Operation struct {
 	// Opaque. It changes with the operation's stored record, and not with its progress.
 	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
 	// Set for the kinds "MoveVolume" and "CopyVolume".
-	Move          *Move `protobuf:"bytes,16,opt,name=move,proto3" json:"move,omitempty"`
+	Move *Move `protobuf:"bytes,16,opt,name=move,proto3" json:"move,omitempty"`
+	// Set for the kind "RollBackVolume".
+	Rollback      *Rollback `protobuf:"bytes,20,opt,name=rollback,proto3" json:"rollback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,6 +202,109 @@ func (x *Operation) GetMove() *Move {
 	return nil
 }
 
+func (x *Operation) GetRollback() *Rollback {
+	if x != nil {
+		return x.Rollback
+	}
+	return nil
+}
+
+// Rollback says which volume goes back to which snapshot.
+type Rollback struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId     string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	SnapshotId   string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	SnapshotName string                 `protobuf:"bytes,3,opt,name=snapshot_name,json=snapshotName,proto3" json:"snapshot_name,omitempty"`
+	// The new snapshot that saves what the volume held. A dry run gives only its name.
+	SavedId   string `protobuf:"bytes,4,opt,name=saved_id,json=savedId,proto3" json:"saved_id,omitempty"`
+	SavedName string `protobuf:"bytes,5,opt,name=saved_name,json=savedName,proto3" json:"saved_name,omitempty"`
+	// The pods that use the volume are evicted.
+	RestartPods bool `protobuf:"varint,6,opt,name=restart_pods,json=restartPods,proto3" json:"restart_pods,omitempty"`
+	// The node is ready, and waits only for the volume to be unstaged.
+	InUse         bool `protobuf:"varint,7,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollback) Reset() {
+	*x = Rollback{}
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollback) ProtoMessage() {}
+
+func (x *Rollback) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
+func (*Rollback) Descriptor() ([]byte, []int) {
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Rollback) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *Rollback) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+func (x *Rollback) GetSnapshotName() string {
+	if x != nil {
+		return x.SnapshotName
+	}
+	return ""
+}
+
+func (x *Rollback) GetSavedId() string {
+	if x != nil {
+		return x.SavedId
+	}
+	return ""
+}
+
+func (x *Rollback) GetSavedName() string {
+	if x != nil {
+		return x.SavedName
+	}
+	return ""
+}
+
+func (x *Rollback) GetRestartPods() bool {
+	if x != nil {
+		return x.RestartPods
+	}
+	return false
+}
+
+func (x *Rollback) GetInUse() bool {
+	if x != nil {
+		return x.InUse
+	}
+	return false
+}
+
 // Move says what an operation takes from where to where.
 type Move struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -218,7 +323,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[1]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -230,7 +335,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[1]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -243,7 +348,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{1}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Move) GetSourceNode() string {
@@ -304,7 +409,7 @@ type MovedVolume struct {
 
 func (x *MovedVolume) Reset() {
 	*x = MovedVolume{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[2]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +421,7 @@ func (x *MovedVolume) String() string {
 func (*MovedVolume) ProtoMessage() {}
 
 func (x *MovedVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[2]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +434,7 @@ func (x *MovedVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MovedVolume.ProtoReflect.Descriptor instead.
 func (*MovedVolume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{2}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *MovedVolume) GetId() string {
@@ -385,7 +490,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[3]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +502,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[3]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +515,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{3}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Progress) GetDoneBytes() int64 {
@@ -435,7 +540,7 @@ type OperationFilter struct {
 	Node  string                 `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	// Only those that have not finished.
 	Unfinished bool `protobuf:"varint,4,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
-	// The id or the name of a volume that it moves, or makes as a copy.
+	// The id or the name of a volume that it moves, rolls back, or makes as a copy.
 	Volume        string `protobuf:"bytes,5,opt,name=volume,proto3" json:"volume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -443,7 +548,7 @@ type OperationFilter struct {
 
 func (x *OperationFilter) Reset() {
 	*x = OperationFilter{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[4]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +560,7 @@ func (x *OperationFilter) String() string {
 func (*OperationFilter) ProtoMessage() {}
 
 func (x *OperationFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[4]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +573,7 @@ func (x *OperationFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperationFilter.ProtoReflect.Descriptor instead.
 func (*OperationFilter) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{4}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OperationFilter) GetId() string {
@@ -515,7 +620,7 @@ type GetOperationRequest struct {
 
 func (x *GetOperationRequest) Reset() {
 	*x = GetOperationRequest{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[5]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +632,7 @@ func (x *GetOperationRequest) String() string {
 func (*GetOperationRequest) ProtoMessage() {}
 
 func (x *GetOperationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[5]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +645,7 @@ func (x *GetOperationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOperationRequest.ProtoReflect.Descriptor instead.
 func (*GetOperationRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{5}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetOperationRequest) GetId() string {
@@ -559,7 +664,7 @@ type GetOperationResponse struct {
 
 func (x *GetOperationResponse) Reset() {
 	*x = GetOperationResponse{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[6]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +676,7 @@ func (x *GetOperationResponse) String() string {
 func (*GetOperationResponse) ProtoMessage() {}
 
 func (x *GetOperationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[6]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +689,7 @@ func (x *GetOperationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOperationResponse.ProtoReflect.Descriptor instead.
 func (*GetOperationResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{6}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetOperationResponse) GetOperation() *Operation {
@@ -606,7 +711,7 @@ type ListOperationsRequest struct {
 
 func (x *ListOperationsRequest) Reset() {
 	*x = ListOperationsRequest{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[7]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +723,7 @@ func (x *ListOperationsRequest) String() string {
 func (*ListOperationsRequest) ProtoMessage() {}
 
 func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[7]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +736,7 @@ func (x *ListOperationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOperationsRequest.ProtoReflect.Descriptor instead.
 func (*ListOperationsRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{7}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListOperationsRequest) GetFilter() *OperationFilter {
@@ -666,7 +771,7 @@ type ListOperationsResponse struct {
 
 func (x *ListOperationsResponse) Reset() {
 	*x = ListOperationsResponse{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[8]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +783,7 @@ func (x *ListOperationsResponse) String() string {
 func (*ListOperationsResponse) ProtoMessage() {}
 
 func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[8]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +796,7 @@ func (x *ListOperationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOperationsResponse.ProtoReflect.Descriptor instead.
 func (*ListOperationsResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{8}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListOperationsResponse) GetOperations() []*Operation {
@@ -726,7 +831,7 @@ type WatchOperationsRequest struct {
 
 func (x *WatchOperationsRequest) Reset() {
 	*x = WatchOperationsRequest{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[9]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +843,7 @@ func (x *WatchOperationsRequest) String() string {
 func (*WatchOperationsRequest) ProtoMessage() {}
 
 func (x *WatchOperationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[9]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +856,7 @@ func (x *WatchOperationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchOperationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchOperationsRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{9}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchOperationsRequest) GetFilter() *OperationFilter {
@@ -780,7 +885,7 @@ type WatchOperationsResponse struct {
 
 func (x *WatchOperationsResponse) Reset() {
 	*x = WatchOperationsResponse{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[10]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +897,7 @@ func (x *WatchOperationsResponse) String() string {
 func (*WatchOperationsResponse) ProtoMessage() {}
 
 func (x *WatchOperationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[10]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +910,7 @@ func (x *WatchOperationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchOperationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchOperationsResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{10}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchOperationsResponse) GetOperations() []*Operation {
@@ -841,7 +946,7 @@ type CancelOperationRequest struct {
 
 func (x *CancelOperationRequest) Reset() {
 	*x = CancelOperationRequest{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[11]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +958,7 @@ func (x *CancelOperationRequest) String() string {
 func (*CancelOperationRequest) ProtoMessage() {}
 
 func (x *CancelOperationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[11]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +971,7 @@ func (x *CancelOperationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelOperationRequest.ProtoReflect.Descriptor instead.
 func (*CancelOperationRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{11}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CancelOperationRequest) GetId() string {
@@ -892,7 +997,7 @@ type CancelOperationResponse struct {
 
 func (x *CancelOperationResponse) Reset() {
 	*x = CancelOperationResponse{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[12]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1009,7 @@ func (x *CancelOperationResponse) String() string {
 func (*CancelOperationResponse) ProtoMessage() {}
 
 func (x *CancelOperationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[12]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1022,7 @@ func (x *CancelOperationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelOperationResponse.ProtoReflect.Descriptor instead.
 func (*CancelOperationResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{12}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CancelOperationResponse) GetOperation() *Operation {
@@ -940,7 +1045,7 @@ type RepairPoolRequest struct {
 
 func (x *RepairPoolRequest) Reset() {
 	*x = RepairPoolRequest{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[13]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1057,7 @@ func (x *RepairPoolRequest) String() string {
 func (*RepairPoolRequest) ProtoMessage() {}
 
 func (x *RepairPoolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[13]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1070,7 @@ func (x *RepairPoolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairPoolRequest.ProtoReflect.Descriptor instead.
 func (*RepairPoolRequest) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{13}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RepairPoolRequest) GetNode() string {
@@ -1003,7 +1108,7 @@ type RepairPoolResponse struct {
 
 func (x *RepairPoolResponse) Reset() {
 	*x = RepairPoolResponse{}
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[14]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1120,7 @@ func (x *RepairPoolResponse) String() string {
 func (*RepairPoolResponse) ProtoMessage() {}
 
 func (x *RepairPoolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_v1_operation_proto_msgTypes[14]
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1133,7 @@ func (x *RepairPoolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairPoolResponse.ProtoReflect.Descriptor instead.
 func (*RepairPoolResponse) Descriptor() ([]byte, []int) {
-	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{14}
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RepairPoolResponse) GetOperation() *Operation {
@@ -1056,7 +1161,7 @@ var File_lvmplane_v1_operation_proto protoreflect.FileDescriptor
 
 const file_lvmplane_v1_operation_proto_rawDesc = "" +
 	"\n" +
-	"\x1blvmplane/v1/operation.proto\x12\vlvmplane.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf5\x03\n" +
+	"\x1blvmplane/v1/operation.proto\x12\vlvmplane.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x04\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
@@ -1076,7 +1181,18 @@ const file_lvmplane_v1_operation_proto_rawDesc = "" +
 	"\vfinish_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"finishTime\x12\x18\n" +
 	"\aversion\x18\x0f \x01(\tR\aversion\x12%\n" +
-	"\x04move\x18\x10 \x01(\v2\x11.lvmplane.v1.MoveR\x04move\"\x88\x02\n" +
+	"\x04move\x18\x10 \x01(\v2\x11.lvmplane.v1.MoveR\x04move\x121\n" +
+	"\brollback\x18\x14 \x01(\v2\x15.lvmplane.v1.RollbackR\brollback\"\xe1\x01\n" +
+	"\bRollback\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
+	"snapshotId\x12#\n" +
+	"\rsnapshot_name\x18\x03 \x01(\tR\fsnapshotName\x12\x19\n" +
+	"\bsaved_id\x18\x04 \x01(\tR\asavedId\x12\x1d\n" +
+	"\n" +
+	"saved_name\x18\x05 \x01(\tR\tsavedName\x12!\n" +
+	"\frestart_pods\x18\x06 \x01(\bR\vrestartPods\x12\x15\n" +
+	"\x06in_use\x18\a \x01(\bR\x05inUse\"\x88\x02\n" +
 	"\x04Move\x12\x1f\n" +
 	"\vsource_node\x18\x01 \x01(\tR\n" +
 	"sourceNode\x12\x1f\n" +
@@ -1170,55 +1286,57 @@ func file_lvmplane_v1_operation_proto_rawDescGZIP() []byte {
 	return file_lvmplane_v1_operation_proto_rawDescData
 }
 
-var file_lvmplane_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_lvmplane_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_lvmplane_v1_operation_proto_goTypes = []any{
 	(*Operation)(nil),               // 0: lvmplane.v1.Operation
-	(*Move)(nil),                    // 1: lvmplane.v1.Move
-	(*MovedVolume)(nil),             // 2: lvmplane.v1.MovedVolume
-	(*Progress)(nil),                // 3: lvmplane.v1.Progress
-	(*OperationFilter)(nil),         // 4: lvmplane.v1.OperationFilter
-	(*GetOperationRequest)(nil),     // 5: lvmplane.v1.GetOperationRequest
-	(*GetOperationResponse)(nil),    // 6: lvmplane.v1.GetOperationResponse
-	(*ListOperationsRequest)(nil),   // 7: lvmplane.v1.ListOperationsRequest
-	(*ListOperationsResponse)(nil),  // 8: lvmplane.v1.ListOperationsResponse
-	(*WatchOperationsRequest)(nil),  // 9: lvmplane.v1.WatchOperationsRequest
-	(*WatchOperationsResponse)(nil), // 10: lvmplane.v1.WatchOperationsResponse
-	(*CancelOperationRequest)(nil),  // 11: lvmplane.v1.CancelOperationRequest
-	(*CancelOperationResponse)(nil), // 12: lvmplane.v1.CancelOperationResponse
-	(*RepairPoolRequest)(nil),       // 13: lvmplane.v1.RepairPoolRequest
-	(*RepairPoolResponse)(nil),      // 14: lvmplane.v1.RepairPoolResponse
-	(*timestamppb.Timestamp)(nil),   // 15: google.protobuf.Timestamp
+	(*Rollback)(nil),                // 1: lvmplane.v1.Rollback
+	(*Move)(nil),                    // 2: lvmplane.v1.Move
+	(*MovedVolume)(nil),             // 3: lvmplane.v1.MovedVolume
+	(*Progress)(nil),                // 4: lvmplane.v1.Progress
+	(*OperationFilter)(nil),         // 5: lvmplane.v1.OperationFilter
+	(*GetOperationRequest)(nil),     // 6: lvmplane.v1.GetOperationRequest
+	(*GetOperationResponse)(nil),    // 7: lvmplane.v1.GetOperationResponse
+	(*ListOperationsRequest)(nil),   // 8: lvmplane.v1.ListOperationsRequest
+	(*ListOperationsResponse)(nil),  // 9: lvmplane.v1.ListOperationsResponse
+	(*WatchOperationsRequest)(nil),  // 10: lvmplane.v1.WatchOperationsRequest
+	(*WatchOperationsResponse)(nil), // 11: lvmplane.v1.WatchOperationsResponse
+	(*CancelOperationRequest)(nil),  // 12: lvmplane.v1.CancelOperationRequest
+	(*CancelOperationResponse)(nil), // 13: lvmplane.v1.CancelOperationResponse
+	(*RepairPoolRequest)(nil),       // 14: lvmplane.v1.RepairPoolRequest
+	(*RepairPoolResponse)(nil),      // 15: lvmplane.v1.RepairPoolResponse
+	(*timestamppb.Timestamp)(nil),   // 16: google.protobuf.Timestamp
 }
 var file_lvmplane_v1_operation_proto_depIdxs = []int32{
-	3,  // 0: lvmplane.v1.Operation.progress:type_name -> lvmplane.v1.Progress
-	15, // 1: lvmplane.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
-	15, // 2: lvmplane.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
-	1,  // 3: lvmplane.v1.Operation.move:type_name -> lvmplane.v1.Move
-	2,  // 4: lvmplane.v1.Move.volumes:type_name -> lvmplane.v1.MovedVolume
-	15, // 5: lvmplane.v1.Move.advance_time:type_name -> google.protobuf.Timestamp
-	0,  // 6: lvmplane.v1.GetOperationResponse.operation:type_name -> lvmplane.v1.Operation
-	4,  // 7: lvmplane.v1.ListOperationsRequest.filter:type_name -> lvmplane.v1.OperationFilter
-	0,  // 8: lvmplane.v1.ListOperationsResponse.operations:type_name -> lvmplane.v1.Operation
-	4,  // 9: lvmplane.v1.WatchOperationsRequest.filter:type_name -> lvmplane.v1.OperationFilter
-	0,  // 10: lvmplane.v1.WatchOperationsResponse.operations:type_name -> lvmplane.v1.Operation
-	0,  // 11: lvmplane.v1.WatchOperationsResponse.removed:type_name -> lvmplane.v1.Operation
-	0,  // 12: lvmplane.v1.CancelOperationResponse.operation:type_name -> lvmplane.v1.Operation
-	0,  // 13: lvmplane.v1.RepairPoolResponse.operation:type_name -> lvmplane.v1.Operation
-	5,  // 14: lvmplane.v1.OperationService.GetOperation:input_type -> lvmplane.v1.GetOperationRequest
-	7,  // 15: lvmplane.v1.OperationService.ListOperations:input_type -> lvmplane.v1.ListOperationsRequest
-	9,  // 16: lvmplane.v1.OperationService.WatchOperations:input_type -> lvmplane.v1.WatchOperationsRequest
-	11, // 17: lvmplane.v1.OperationService.CancelOperation:input_type -> lvmplane.v1.CancelOperationRequest
-	13, // 18: lvmplane.v1.PoolService.RepairPool:input_type -> lvmplane.v1.RepairPoolRequest
-	6,  // 19: lvmplane.v1.OperationService.GetOperation:output_type -> lvmplane.v1.GetOperationResponse
-	8,  // 20: lvmplane.v1.OperationService.ListOperations:output_type -> lvmplane.v1.ListOperationsResponse
-	10, // 21: lvmplane.v1.OperationService.WatchOperations:output_type -> lvmplane.v1.WatchOperationsResponse
-	12, // 22: lvmplane.v1.OperationService.CancelOperation:output_type -> lvmplane.v1.CancelOperationResponse
-	14, // 23: lvmplane.v1.PoolService.RepairPool:output_type -> lvmplane.v1.RepairPoolResponse
-	19, // [19:24] is the sub-list for method output_type
-	14, // [14:19] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	4,  // 0: lvmplane.v1.Operation.progress:type_name -> lvmplane.v1.Progress
+	16, // 1: lvmplane.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
+	16, // 2: lvmplane.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
+	2,  // 3: lvmplane.v1.Operation.move:type_name -> lvmplane.v1.Move
+	1,  // 4: lvmplane.v1.Operation.rollback:type_name -> lvmplane.v1.Rollback
+	3,  // 5: lvmplane.v1.Move.volumes:type_name -> lvmplane.v1.MovedVolume
+	16, // 6: lvmplane.v1.Move.advance_time:type_name -> google.protobuf.Timestamp
+	0,  // 7: lvmplane.v1.GetOperationResponse.operation:type_name -> lvmplane.v1.Operation
+	5,  // 8: lvmplane.v1.ListOperationsRequest.filter:type_name -> lvmplane.v1.OperationFilter
+	0,  // 9: lvmplane.v1.ListOperationsResponse.operations:type_name -> lvmplane.v1.Operation
+	5,  // 10: lvmplane.v1.WatchOperationsRequest.filter:type_name -> lvmplane.v1.OperationFilter
+	0,  // 11: lvmplane.v1.WatchOperationsResponse.operations:type_name -> lvmplane.v1.Operation
+	0,  // 12: lvmplane.v1.WatchOperationsResponse.removed:type_name -> lvmplane.v1.Operation
+	0,  // 13: lvmplane.v1.CancelOperationResponse.operation:type_name -> lvmplane.v1.Operation
+	0,  // 14: lvmplane.v1.RepairPoolResponse.operation:type_name -> lvmplane.v1.Operation
+	6,  // 15: lvmplane.v1.OperationService.GetOperation:input_type -> lvmplane.v1.GetOperationRequest
+	8,  // 16: lvmplane.v1.OperationService.ListOperations:input_type -> lvmplane.v1.ListOperationsRequest
+	10, // 17: lvmplane.v1.OperationService.WatchOperations:input_type -> lvmplane.v1.WatchOperationsRequest
+	12, // 18: lvmplane.v1.OperationService.CancelOperation:input_type -> lvmplane.v1.CancelOperationRequest
+	14, // 19: lvmplane.v1.PoolService.RepairPool:input_type -> lvmplane.v1.RepairPoolRequest
+	7,  // 20: lvmplane.v1.OperationService.GetOperation:output_type -> lvmplane.v1.GetOperationResponse
+	9,  // 21: lvmplane.v1.OperationService.ListOperations:output_type -> lvmplane.v1.ListOperationsResponse
+	11, // 22: lvmplane.v1.OperationService.WatchOperations:output_type -> lvmplane.v1.WatchOperationsResponse
+	13, // 23: lvmplane.v1.OperationService.CancelOperation:output_type -> lvmplane.v1.CancelOperationResponse
+	15, // 24: lvmplane.v1.PoolService.RepairPool:output_type -> lvmplane.v1.RepairPoolResponse
+	20, // [20:25] is the sub-list for method output_type
+	15, // [15:20] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_v1_operation_proto_init() }
@@ -1232,7 +1350,7 @@ func file_lvmplane_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lvmplane_v1_operation_proto_rawDesc), len(file_lvmplane_v1_operation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

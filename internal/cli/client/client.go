@@ -48,6 +48,7 @@ type Client struct {
 	Operations lvmplanev1connect.OperationServiceClient
 	Pools      lvmplanev1connect.PoolServiceClient
 	Moves      lvmplanev1connect.MoveServiceClient
+	Rollbacks  lvmplanev1connect.RollbackServiceClient
 	Backups    lvmplanev1connect.BackupServiceClient
 	// Target names the control plane for a person.
 	Target string
@@ -107,6 +108,7 @@ func newClient(r route, o Options) *Client {
 		Operations: lvmplanev1connect.NewOperationServiceClient(r, r.url, explainAbsence(r.target, "operations"), interceptors),
 		Pools:      lvmplanev1connect.NewPoolServiceClient(r, r.url, explainAbsence(r.target, "pool repair"), interceptors),
 		Moves:      lvmplanev1connect.NewMoveServiceClient(r, r.url, explainAbsence(r.target, "moves"), interceptors),
+		Rollbacks:  lvmplanev1connect.NewRollbackServiceClient(r, r.url, explainAbsence(r.target, "rollbacks"), interceptors),
 		Backups:    lvmplanev1connect.NewBackupServiceClient(r, r.url, explainAbsence(r.target, "backups"), interceptors),
 		Target:     r.target,
 		transport:  r.transport,

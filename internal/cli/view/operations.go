@@ -58,6 +58,8 @@ func DescribeOperation(o *v1.Operation, now time.Time) string {
 		"Node", o.GetNode(),
 		"Target", o.GetMove().GetTargetNode(),
 		"Subject", o.GetSubject(),
+		"Back to", o.GetRollback().GetSnapshotName(),
+		"Saved as", o.GetRollback().GetSavedName(),
 		"State", o.GetState(),
 		"Reason", o.GetReason(),
 		"Message", o.GetMessage(),

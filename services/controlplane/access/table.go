@@ -63,6 +63,7 @@ func Needs(procedure string) Role {
 		rpc.VolumeServiceDeleteSnapshotProcedure,
 		rpc.MoveServiceMoveVolumesProcedure,
 		rpc.MoveServiceEvacuateNodeProcedure,
+		rpc.RollbackServiceRollBackVolumeProcedure,
 		rpc.OperationServiceCancelOperationProcedure,
 		rpc.PoolServiceRepairPoolProcedure:
 		return Admin

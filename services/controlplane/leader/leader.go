@@ -89,6 +89,7 @@ type (
 	nodeService      = nodeapi.Service
 	operationService = operationapi.Service
 	moveService      = moveapi.Service
+	rollbackService  = volumeapi.Rollbacks
 )
 
 // Leader serves the API and the agents for one term. It has a method for each
@@ -100,6 +101,7 @@ type Leader struct {
 	*operationService
 	*moveService
 	*backupService
+	*rollbackService
 
 	cfg      Config
 	log      *slog.Logger
@@ -141,6 +143,7 @@ func New(cfg Config, set *records.Set, journal Journal) (*Leader, error) {
 	l.nodeService = nodeapi.New(l.pipeline, l.cluster, l.volumes, l.nodes, l.operations)
 	l.operationService = operationapi.New(l.pipeline, l.cluster, l.nodes, l.operations)
 	l.moveService = moveapi.New(l.pipeline, l.cluster, l.volumes, l.nodes, l.operations, l.moves, cfg.Platform)
+	l.rollbackService = volumeapi.NewRollbacks(l.volumeService, cfg.Platform)
 	return l, nil
 }
 

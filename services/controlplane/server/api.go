@@ -24,6 +24,7 @@ const compressFrom = 32 << 10
 func services() []string {
 	return []string{
 		rpc.ClusterServiceName, rpc.NodeServiceName, rpc.VolumeServiceName, rpc.OperationServiceName, rpc.PoolServiceName, rpc.MoveServiceName, rpc.BackupServiceName,
+		rpc.RollbackServiceName,
 	}
 }
 
@@ -40,6 +41,7 @@ func (s *Server) apiHandler() http.Handler {
 	mux.Handle(rpc.NewOperationServiceHandler(operationRouter{s.Router}, options))
 	mux.Handle(rpc.NewPoolServiceHandler(operationRouter{s.Router}, options))
 	mux.Handle(rpc.NewMoveServiceHandler(operationRouter{s.Router}, options))
+	mux.Handle(rpc.NewRollbackServiceHandler(operationRouter{s.Router}, options))
 	mux.Handle(rpc.NewBackupServiceHandler(backupRouter{s.Router}, options))
 	mux.Handle(grpchealth.NewHandler(health{s}, limits))
 	mux.Handle(grpcreflect.NewHandlerV1(reflector, limits))

@@ -9,7 +9,7 @@ import (
 	"github.com/lvmplane/lvmplane/services/controlplane/leader"
 )
 
-// operationRouter implements OperationService, PoolService and MoveService, as Router does the other services.
+// operationRouter implements OperationService, PoolService, MoveService and RollbackService, as Router does the other services.
 type operationRouter struct{ router *Router }
 
 func (o operationRouter) GetOperation(ctx context.Context, req *v1.GetOperationRequest) (*v1.GetOperationResponse, error) {
@@ -38,4 +38,8 @@ func (o operationRouter) MoveVolumes(ctx context.Context, req *v1.MoveVolumesReq
 
 func (o operationRouter) EvacuateNode(ctx context.Context, req *v1.EvacuateNodeRequest) (*v1.EvacuateNodeResponse, error) {
 	return change(ctx, o.router, "EvacuateNode", req, (*leader.Leader).EvacuateNode, (*peer).EvacuateNode)
+}
+
+func (o operationRouter) RollBackVolume(ctx context.Context, req *v1.RollBackVolumeRequest) (*v1.RollBackVolumeResponse, error) {
+	return change(ctx, o.router, "RollBackVolume", req, (*leader.Leader).RollBackVolume, (*peer).RollBackVolume)
 }

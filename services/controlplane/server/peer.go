@@ -24,6 +24,7 @@ type peer struct {
 	rpc.VolumeServiceClient
 	rpc.OperationServiceClient
 	rpc.PoolServiceClient
+	rpc.RollbackServiceClient
 	rpc.MoveServiceClient
 }
 
@@ -65,6 +66,7 @@ func (d *dialer) peer(leader store.Candidate) *peer {
 		NodeServiceClient:      rpc.NewNodeServiceClient(d, url, plain),
 		VolumeServiceClient:    rpc.NewVolumeServiceClient(d, url, plain),
 		OperationServiceClient: rpc.NewOperationServiceClient(d, url, plain),
+		RollbackServiceClient:  rpc.NewRollbackServiceClient(d, url, plain),
 		PoolServiceClient:      rpc.NewPoolServiceClient(d, url, plain),
 		MoveServiceClient:      rpc.NewMoveServiceClient(d, url, plain),
 	}

@@ -42,6 +42,12 @@ func Grow(g *agentv1.Group, id string, size int64) *agentv1.Order {
 	return &agentv1.Order{Id: id, VgUuid: g.GetUuid(), Action: &agentv1.Order_Update{Update: &agentv1.UpdateVolume{SizeBytes: size}}}
 }
 
+// RollBack returns an order to take a volume back to a snapshot, and to save its content under an id.
+func RollBack(g *agentv1.Group, volume, snapshot, saved string) *agentv1.Order {
+	what := &agentv1.RollBackVolume{VolumeId: volume, SnapshotId: snapshot, SavedName: "name of " + saved}
+	return &agentv1.Order{Id: saved, VgUuid: g.GetUuid(), Action: &agentv1.Order_RollBack{RollBack: what}}
+}
+
 // Delete returns an order to erase and delete a volume.
 func Delete(g *agentv1.Group, id string) *agentv1.Order {
 	return &agentv1.Order{Id: id, VgUuid: g.GetUuid(), Action: &agentv1.Order_Delete{Delete: &agentv1.DeleteVolume{Erase: true}}}

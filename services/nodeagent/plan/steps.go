@@ -152,6 +152,6 @@ func (g *Group) upkeep(in Input) []Step {
 			steps = append(steps, step("refresh "+lv.Name, lvm.Refresh{VG: vg.Name, Name: cmp.Or(lv.Parent, lv.Name)}))
 		}
 	}
-	steps = slices.Concat(g.resumeSteps(), steps, g.transactionSteps(), g.leftoverSteps(in), g.runPool())
+	steps = slices.Concat(g.resumeSteps(), steps, g.transactionSteps(), g.rollbackSteps(), g.leftoverSteps(in), g.runPool())
 	return steps
 }

@@ -86,12 +86,15 @@ type Group struct {
 	node         string
 	poolStopped  *v1.Health
 	unmadeCopies []*lvm.LV
+	rolledBack   []*Volume
 }
 
 // Volume is a volume or a snapshot of ours.
 type Volume struct {
 	LV   *lvm.LV
 	Tags tags.LV
+	// Replaced is the logical volume whose place it has taken, until that rollback has been finished.
+	Replaced *lvm.LV
 }
 
 // Key tells groups apart, also before they exist.
@@ -150,6 +153,7 @@ func Survey(in Input) []*Group {
 		if g.VG != nil && !g.Foreign {
 			g.findPool()
 			g.surveyPool(in)
+			g.surveyRollbacks()
 			g.Unfit = g.unfit()
 		}
 	}

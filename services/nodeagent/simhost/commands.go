@@ -92,6 +92,8 @@ func (r *run) do(command lvm.Command) error {
 			lv.ReadOnly = true
 			return nil
 		})
+	case lvm.Rename:
+		return r.rename(c)
 	case lvm.ActivatePart:
 		return r.onVolume(c.VG+"/"+c.Name, false, func(_ *group, lv *logical) error { lv.Active = true; return nil })
 	case lvm.PoolMessages:

@@ -8,7 +8,7 @@ const (
 
 // The roles of thin volumes that are nobody's.
 const (
-	// RoleAbandoned marks a copy that its pool never made. It holds nothing, and is removed.
+	// RoleAbandoned marks a copy that its pool never made, or that a rollback has not put to use. It holds nothing of its own, and is removed.
 	RoleAbandoned Role = "abandoned"
 	// RoleForgotten marks a volume that names a device which the pool had and lvm2 did not know.
 	RoleForgotten Role = "forgotten"

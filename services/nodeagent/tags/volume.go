@@ -79,6 +79,7 @@ type LV struct {
 	Transfer, Order string
 	// Generation rises each time that a transfer makes it live.
 	Generation uint64
+	Rollback   Rollback
 }
 
 // ForVolume describes a new volume or snapshot.
@@ -233,6 +234,8 @@ func DecodeLV(tags []string) LV {
 			}
 			position, text, _ := strings.Cut(value, "=")
 			options[number(position)] = text
+		default:
+			lv.Rollback.decode(key, value)
 		}
 	}
 	lv.Role = Role(role)

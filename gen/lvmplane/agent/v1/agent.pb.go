@@ -900,6 +900,7 @@ type Query struct {
 	//	*Query_RepairablePool
 	//	*Query_Sendable
 	//	*Query_Receivable
+	//	*Query_Rollback
 	Question      isQuery_Question `protobuf_oneof:"question"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1012,6 +1013,15 @@ func (x *Query) GetReceivable() *ReceivableQuery {
 	return nil
 }
 
+func (x *Query) GetRollback() *RollBackVolume {
+	if x != nil {
+		if x, ok := x.Question.(*Query_Rollback); ok {
+			return x.Rollback
+		}
+	}
+	return nil
+}
+
 type isQuery_Question interface {
 	isQuery_Question()
 }
@@ -1049,6 +1059,11 @@ type Query_Receivable struct {
 	Receivable *ReceivableQuery `protobuf:"bytes,8,opt,name=receivable,proto3,oneof"`
 }
 
+type Query_Rollback struct {
+	// Fail if this would be refused. The answer has a message if the volume is in use.
+	Rollback *RollBackVolume `protobuf:"bytes,40,opt,name=rollback,proto3,oneof"`
+}
+
 func (*Query_WipeableDisk) isQuery_Question() {}
 
 func (*Query_AdoptableVolume) isQuery_Question() {}
@@ -1062,6 +1077,8 @@ func (*Query_RepairablePool) isQuery_Question() {}
 func (*Query_Sendable) isQuery_Question() {}
 
 func (*Query_Receivable) isQuery_Question() {}
+
+func (*Query_Rollback) isQuery_Question() {}
 
 // Answer answers a Query.
 type Answer struct {
@@ -1222,7 +1239,7 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\x04step\"8\n" +
 	"\fConfirmation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
-	"\agranted\x18\x02 \x01(\bR\agranted\"\x85\x03\n" +
+	"\agranted\x18\x02 \x01(\bR\agranted\"\xc6\x03\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\rwipeable_disk\x18\x02 \x01(\tH\x00R\fwipeableDisk\x12+\n" +
@@ -1235,7 +1252,8 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\bsendable\x18\a \x01(\v2 .lvmplane.agent.v1.SendableQueryH\x00R\bsendable\x12D\n" +
 	"\n" +
 	"receivable\x18\b \x01(\v2\".lvmplane.agent.v1.ReceivableQueryH\x00R\n" +
-	"receivableB\n" +
+	"receivable\x12?\n" +
+	"\brollback\x18( \x01(\v2!.lvmplane.agent.v1.RollBackVolumeH\x00R\brollbackB\n" +
 	"\n" +
 	"\bquestion\"\x80\x03\n" +
 	"\x06Answer\x12\x0e\n" +
@@ -1289,10 +1307,11 @@ var file_lvmplane_agent_v1_agent_proto_goTypes = []any{
 	(*Retirement)(nil),          // 20: lvmplane.agent.v1.Retirement
 	(*SendableQuery)(nil),       // 21: lvmplane.agent.v1.SendableQuery
 	(*ReceivableQuery)(nil),     // 22: lvmplane.agent.v1.ReceivableQuery
-	(*Problem)(nil),             // 23: lvmplane.agent.v1.Problem
-	(*v1.Disk)(nil),             // 24: lvmplane.v1.Disk
-	(*LogicalVolume)(nil),       // 25: lvmplane.agent.v1.LogicalVolume
-	(*Sendable)(nil),            // 26: lvmplane.agent.v1.Sendable
+	(*RollBackVolume)(nil),      // 23: lvmplane.agent.v1.RollBackVolume
+	(*Problem)(nil),             // 24: lvmplane.agent.v1.Problem
+	(*v1.Disk)(nil),             // 25: lvmplane.v1.Disk
+	(*LogicalVolume)(nil),       // 26: lvmplane.agent.v1.LogicalVolume
+	(*Sendable)(nil),            // 27: lvmplane.agent.v1.Sendable
 }
 var file_lvmplane_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: lvmplane.agent.v1.SyncRequest.hello:type_name -> lvmplane.agent.v1.Hello
@@ -1318,18 +1337,19 @@ var file_lvmplane_agent_v1_agent_proto_depIdxs = []int32{
 	20, // 20: lvmplane.agent.v1.Query.retirement:type_name -> lvmplane.agent.v1.Retirement
 	21, // 21: lvmplane.agent.v1.Query.sendable:type_name -> lvmplane.agent.v1.SendableQuery
 	22, // 22: lvmplane.agent.v1.Query.receivable:type_name -> lvmplane.agent.v1.ReceivableQuery
-	23, // 23: lvmplane.agent.v1.Answer.problem:type_name -> lvmplane.agent.v1.Problem
-	24, // 24: lvmplane.agent.v1.Answer.disk:type_name -> lvmplane.v1.Disk
-	25, // 25: lvmplane.agent.v1.Answer.volume:type_name -> lvmplane.agent.v1.LogicalVolume
-	13, // 26: lvmplane.agent.v1.Answer.reports:type_name -> lvmplane.agent.v1.Answer.ReportsEntry
-	26, // 27: lvmplane.agent.v1.Answer.sendable:type_name -> lvmplane.agent.v1.Sendable
-	0,  // 28: lvmplane.agent.v1.AgentService.Sync:input_type -> lvmplane.agent.v1.SyncRequest
-	1,  // 29: lvmplane.agent.v1.AgentService.Sync:output_type -> lvmplane.agent.v1.SyncResponse
-	29, // [29:30] is the sub-list for method output_type
-	28, // [28:29] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	23, // 23: lvmplane.agent.v1.Query.rollback:type_name -> lvmplane.agent.v1.RollBackVolume
+	24, // 24: lvmplane.agent.v1.Answer.problem:type_name -> lvmplane.agent.v1.Problem
+	25, // 25: lvmplane.agent.v1.Answer.disk:type_name -> lvmplane.v1.Disk
+	26, // 26: lvmplane.agent.v1.Answer.volume:type_name -> lvmplane.agent.v1.LogicalVolume
+	13, // 27: lvmplane.agent.v1.Answer.reports:type_name -> lvmplane.agent.v1.Answer.ReportsEntry
+	27, // 28: lvmplane.agent.v1.Answer.sendable:type_name -> lvmplane.agent.v1.Sendable
+	0,  // 29: lvmplane.agent.v1.AgentService.Sync:input_type -> lvmplane.agent.v1.SyncRequest
+	1,  // 30: lvmplane.agent.v1.AgentService.Sync:output_type -> lvmplane.agent.v1.SyncResponse
+	30, // [30:31] is the sub-list for method output_type
+	29, // [29:30] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_agent_v1_agent_proto_init() }
@@ -1371,6 +1391,7 @@ func file_lvmplane_agent_v1_agent_proto_init() {
 		(*Query_RepairablePool)(nil),
 		(*Query_Sendable)(nil),
 		(*Query_Receivable)(nil),
+		(*Query_Rollback)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

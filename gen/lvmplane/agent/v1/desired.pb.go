@@ -760,6 +760,7 @@ type Order struct {
 	//	*Order_Receive
 	//	*Order_BackUp
 	//	*Order_Restore
+	//	*Order_RollBack
 	Action        isOrder_Action `protobuf_oneof:"action"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -922,6 +923,15 @@ func (x *Order) GetRestore() *RestoreVolume {
 	return nil
 }
 
+func (x *Order) GetRollBack() *RollBackVolume {
+	if x != nil {
+		if x, ok := x.Action.(*Order_RollBack); ok {
+			return x.RollBack
+		}
+	}
+	return nil
+}
+
 type isOrder_Action interface {
 	isOrder_Action()
 }
@@ -970,6 +980,10 @@ type Order_Restore struct {
 	Restore *RestoreVolume `protobuf:"bytes,21,opt,name=restore,proto3,oneof"`
 }
 
+type Order_RollBack struct {
+	RollBack *RollBackVolume `protobuf:"bytes,30,opt,name=roll_back,json=rollBack,proto3,oneof"`
+}
+
 func (*Order_Create) isOrder_Action() {}
 
 func (*Order_Update) isOrder_Action() {}
@@ -991,6 +1005,8 @@ func (*Order_Receive) isOrder_Action() {}
 func (*Order_BackUp) isOrder_Action() {}
 
 func (*Order_Restore) isOrder_Action() {}
+
+func (*Order_RollBack) isOrder_Action() {}
 
 // CreateVolume makes a volume or a snapshot, inactive, unless the id exists. A
 // copy that is larger than its source is done only once it has grown.
@@ -1103,6 +1119,78 @@ func (x *RestoreVolume) GetSource() *RestoreSource {
 	return nil
 }
 
+// RollBackVolume gives a thin volume a snapshot's content, once the volume is not in use. What it held
+// becomes a new snapshot, whose id is the order's. The order is done if that has happened already.
+type RollBackVolume struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId   string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	SnapshotId string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	// The new snapshot's name.
+	SavedName string `protobuf:"bytes,3,opt,name=saved_name,json=savedName,proto3" json:"saved_name,omitempty"`
+	// Change nothing, and refuse the order unless it is done.
+	Cancel        bool `protobuf:"varint,4,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollBackVolume) Reset() {
+	*x = RollBackVolume{}
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollBackVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollBackVolume) ProtoMessage() {}
+
+func (x *RollBackVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollBackVolume.ProtoReflect.Descriptor instead.
+func (*RollBackVolume) Descriptor() ([]byte, []int) {
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RollBackVolume) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *RollBackVolume) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+func (x *RollBackVolume) GetSavedName() string {
+	if x != nil {
+		return x.SavedName
+	}
+	return ""
+}
+
+func (x *RollBackVolume) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
 // UpdateVolume grows a volume to at least a size, and sets its limits.
 type UpdateVolume struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1114,7 +1202,7 @@ type UpdateVolume struct {
 
 func (x *UpdateVolume) Reset() {
 	*x = UpdateVolume{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[10]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1214,7 @@ func (x *UpdateVolume) String() string {
 func (*UpdateVolume) ProtoMessage() {}
 
 func (x *UpdateVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[10]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1227,7 @@ func (x *UpdateVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateVolume.ProtoReflect.Descriptor instead.
 func (*UpdateVolume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{10}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UpdateVolume) GetSizeBytes() int64 {
@@ -1170,7 +1258,7 @@ type DeleteVolume struct {
 
 func (x *DeleteVolume) Reset() {
 	*x = DeleteVolume{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[11]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1270,7 @@ func (x *DeleteVolume) String() string {
 func (*DeleteVolume) ProtoMessage() {}
 
 func (x *DeleteVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[11]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1283,7 @@ func (x *DeleteVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVolume.ProtoReflect.Descriptor instead.
 func (*DeleteVolume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{11}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteVolume) GetErase() bool {
@@ -1223,7 +1311,7 @@ type AdoptVolume struct {
 
 func (x *AdoptVolume) Reset() {
 	*x = AdoptVolume{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[12]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1323,7 @@ func (x *AdoptVolume) String() string {
 func (*AdoptVolume) ProtoMessage() {}
 
 func (x *AdoptVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[12]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1336,7 @@ func (x *AdoptVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptVolume.ProtoReflect.Descriptor instead.
 func (*AdoptVolume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{12}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AdoptVolume) GetIdentity() *Identity {
@@ -1276,7 +1364,7 @@ type WipeDisk struct {
 
 func (x *WipeDisk) Reset() {
 	*x = WipeDisk{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[13]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1376,7 @@ func (x *WipeDisk) String() string {
 func (*WipeDisk) ProtoMessage() {}
 
 func (x *WipeDisk) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[13]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1389,7 @@ func (x *WipeDisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDisk.ProtoReflect.Descriptor instead.
 func (*WipeDisk) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{13}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WipeDisk) GetDiskId() string {
@@ -1327,7 +1415,7 @@ type AdoptGroup struct {
 
 func (x *AdoptGroup) Reset() {
 	*x = AdoptGroup{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[14]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1427,7 @@ func (x *AdoptGroup) String() string {
 func (*AdoptGroup) ProtoMessage() {}
 
 func (x *AdoptGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[14]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1440,7 @@ func (x *AdoptGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptGroup.ProtoReflect.Descriptor instead.
 func (*AdoptGroup) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{14}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{15}
 }
 
 // RepairPool repairs the metadata of the group's thin pool, and keeps the damaged
@@ -1366,7 +1454,7 @@ type RepairPool struct {
 
 func (x *RepairPool) Reset() {
 	*x = RepairPool{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[15]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1466,7 @@ func (x *RepairPool) String() string {
 func (*RepairPool) ProtoMessage() {}
 
 func (x *RepairPool) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[15]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1479,7 @@ func (x *RepairPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairPool.ProtoReflect.Descriptor instead.
 func (*RepairPool) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{15}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{16}
 }
 
 // ReceiveVolume is the order for a transfer's target. transfer.proto has the protocol.
@@ -1412,7 +1500,7 @@ type ReceiveVolume struct {
 
 func (x *ReceiveVolume) Reset() {
 	*x = ReceiveVolume{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[16]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1512,7 @@ func (x *ReceiveVolume) String() string {
 func (*ReceiveVolume) ProtoMessage() {}
 
 func (x *ReceiveVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[16]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1525,7 @@ func (x *ReceiveVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiveVolume.ProtoReflect.Descriptor instead.
 func (*ReceiveVolume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{16}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReceiveVolume) GetTransferId() string {
@@ -1495,7 +1583,7 @@ type TransferMember struct {
 
 func (x *TransferMember) Reset() {
 	*x = TransferMember{}
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[17]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1507,7 +1595,7 @@ func (x *TransferMember) String() string {
 func (*TransferMember) ProtoMessage() {}
 
 func (x *TransferMember) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[17]
+	mi := &file_lvmplane_agent_v1_desired_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1520,7 +1608,7 @@ func (x *TransferMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferMember.ProtoReflect.Descriptor instead.
 func (*TransferMember) Descriptor() ([]byte, []int) {
-	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{17}
+	return file_lvmplane_agent_v1_desired_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TransferMember) GetIdentity() *Identity {
@@ -1607,7 +1695,7 @@ const file_lvmplane_agent_v1_desired_proto_rawDesc = "" +
 	"createTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdf\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x06\n" +
 	"\x05Order\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06serial\x18\x02 \x01(\x04R\x06serial\x12\x17\n" +
@@ -1625,7 +1713,8 @@ const file_lvmplane_agent_v1_desired_proto_rawDesc = "" +
 	"\x04send\x18\v \x01(\v2\x1d.lvmplane.agent.v1.SendVolumeH\x00R\x04send\x12<\n" +
 	"\areceive\x18\f \x01(\v2 .lvmplane.agent.v1.ReceiveVolumeH\x00R\areceive\x12:\n" +
 	"\aback_up\x18\x14 \x01(\v2\x1f.lvmplane.agent.v1.BackUpVolumeH\x00R\x06backUp\x12<\n" +
-	"\arestore\x18\x15 \x01(\v2 .lvmplane.agent.v1.RestoreVolumeH\x00R\arestoreB\b\n" +
+	"\arestore\x18\x15 \x01(\v2 .lvmplane.agent.v1.RestoreVolumeH\x00R\arestore\x12@\n" +
+	"\troll_back\x18\x1e \x01(\v2!.lvmplane.agent.v1.RollBackVolumeH\x00R\brollBackB\b\n" +
 	"\x06action\"f\n" +
 	"\fCreateVolume\x127\n" +
 	"\bidentity\x18\x01 \x01(\v2\x1b.lvmplane.agent.v1.IdentityR\bidentity\x12\x1d\n" +
@@ -1633,7 +1722,14 @@ const file_lvmplane_agent_v1_desired_proto_rawDesc = "" +
 	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\"\x82\x01\n" +
 	"\rRestoreVolume\x127\n" +
 	"\x06create\x18\x01 \x01(\v2\x1f.lvmplane.agent.v1.CreateVolumeR\x06create\x128\n" +
-	"\x06source\x18\x02 \x01(\v2 .lvmplane.agent.v1.RestoreSourceR\x06source\"a\n" +
+	"\x06source\x18\x02 \x01(\v2 .lvmplane.agent.v1.RestoreSourceR\x06source\"\x85\x01\n" +
+	"\x0eRollBackVolume\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
+	"snapshotId\x12\x1d\n" +
+	"\n" +
+	"saved_name\x18\x03 \x01(\tR\tsavedName\x12\x16\n" +
+	"\x06cancel\x18\x04 \x01(\bR\x06cancel\"a\n" +
 	"\fUpdateVolume\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x122\n" +
@@ -1684,7 +1780,7 @@ func file_lvmplane_agent_v1_desired_proto_rawDescGZIP() []byte {
 }
 
 var file_lvmplane_agent_v1_desired_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_lvmplane_agent_v1_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_lvmplane_agent_v1_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_lvmplane_agent_v1_desired_proto_goTypes = []any{
 	(Mode)(0),                     // 0: lvmplane.agent.v1.Mode
 	(*Desired)(nil),               // 1: lvmplane.agent.v1.Desired
@@ -1697,65 +1793,67 @@ var file_lvmplane_agent_v1_desired_proto_goTypes = []any{
 	(*Order)(nil),                 // 8: lvmplane.agent.v1.Order
 	(*CreateVolume)(nil),          // 9: lvmplane.agent.v1.CreateVolume
 	(*RestoreVolume)(nil),         // 10: lvmplane.agent.v1.RestoreVolume
-	(*UpdateVolume)(nil),          // 11: lvmplane.agent.v1.UpdateVolume
-	(*DeleteVolume)(nil),          // 12: lvmplane.agent.v1.DeleteVolume
-	(*AdoptVolume)(nil),           // 13: lvmplane.agent.v1.AdoptVolume
-	(*WipeDisk)(nil),              // 14: lvmplane.agent.v1.WipeDisk
-	(*AdoptGroup)(nil),            // 15: lvmplane.agent.v1.AdoptGroup
-	(*RepairPool)(nil),            // 16: lvmplane.agent.v1.RepairPool
-	(*ReceiveVolume)(nil),         // 17: lvmplane.agent.v1.ReceiveVolume
-	(*TransferMember)(nil),        // 18: lvmplane.agent.v1.TransferMember
-	nil,                           // 19: lvmplane.agent.v1.Identity.LabelsEntry
-	(*TransferLimits)(nil),        // 20: lvmplane.agent.v1.TransferLimits
-	(*v1.Claim)(nil),              // 21: lvmplane.v1.Claim
-	(*v1.IoLimits)(nil),           // 22: lvmplane.v1.IoLimits
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*SendVolume)(nil),            // 24: lvmplane.agent.v1.SendVolume
-	(*BackUpVolume)(nil),          // 25: lvmplane.agent.v1.BackUpVolume
-	(*RestoreSource)(nil),         // 26: lvmplane.agent.v1.RestoreSource
-	(*v1.Signature)(nil),          // 27: lvmplane.v1.Signature
-	(ReceiveState)(0),             // 28: lvmplane.agent.v1.ReceiveState
-	(*TransferPeer)(nil),          // 29: lvmplane.agent.v1.TransferPeer
+	(*RollBackVolume)(nil),        // 11: lvmplane.agent.v1.RollBackVolume
+	(*UpdateVolume)(nil),          // 12: lvmplane.agent.v1.UpdateVolume
+	(*DeleteVolume)(nil),          // 13: lvmplane.agent.v1.DeleteVolume
+	(*AdoptVolume)(nil),           // 14: lvmplane.agent.v1.AdoptVolume
+	(*WipeDisk)(nil),              // 15: lvmplane.agent.v1.WipeDisk
+	(*AdoptGroup)(nil),            // 16: lvmplane.agent.v1.AdoptGroup
+	(*RepairPool)(nil),            // 17: lvmplane.agent.v1.RepairPool
+	(*ReceiveVolume)(nil),         // 18: lvmplane.agent.v1.ReceiveVolume
+	(*TransferMember)(nil),        // 19: lvmplane.agent.v1.TransferMember
+	nil,                           // 20: lvmplane.agent.v1.Identity.LabelsEntry
+	(*TransferLimits)(nil),        // 21: lvmplane.agent.v1.TransferLimits
+	(*v1.Claim)(nil),              // 22: lvmplane.v1.Claim
+	(*v1.IoLimits)(nil),           // 23: lvmplane.v1.IoLimits
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*SendVolume)(nil),            // 25: lvmplane.agent.v1.SendVolume
+	(*BackUpVolume)(nil),          // 26: lvmplane.agent.v1.BackUpVolume
+	(*RestoreSource)(nil),         // 27: lvmplane.agent.v1.RestoreSource
+	(*v1.Signature)(nil),          // 28: lvmplane.v1.Signature
+	(ReceiveState)(0),             // 29: lvmplane.agent.v1.ReceiveState
+	(*TransferPeer)(nil),          // 30: lvmplane.agent.v1.TransferPeer
 }
 var file_lvmplane_agent_v1_desired_proto_depIdxs = []int32{
 	2,  // 0: lvmplane.agent.v1.Desired.config:type_name -> lvmplane.agent.v1.Config
 	8,  // 1: lvmplane.agent.v1.Desired.orders:type_name -> lvmplane.agent.v1.Order
 	0,  // 2: lvmplane.agent.v1.Config.mode:type_name -> lvmplane.agent.v1.Mode
 	3,  // 3: lvmplane.agent.v1.Config.groups:type_name -> lvmplane.agent.v1.GroupConfig
-	20, // 4: lvmplane.agent.v1.Config.transfers:type_name -> lvmplane.agent.v1.TransferLimits
+	21, // 4: lvmplane.agent.v1.Config.transfers:type_name -> lvmplane.agent.v1.TransferLimits
 	4,  // 5: lvmplane.agent.v1.GroupConfig.thin_pool:type_name -> lvmplane.agent.v1.PoolConfig
 	5,  // 6: lvmplane.agent.v1.GroupConfig.layout:type_name -> lvmplane.agent.v1.LayoutConfig
 	6,  // 7: lvmplane.agent.v1.GroupConfig.retirements:type_name -> lvmplane.agent.v1.Retirement
-	21, // 8: lvmplane.agent.v1.Identity.claim:type_name -> lvmplane.v1.Claim
-	19, // 9: lvmplane.agent.v1.Identity.labels:type_name -> lvmplane.agent.v1.Identity.LabelsEntry
-	22, // 10: lvmplane.agent.v1.Identity.io_limits:type_name -> lvmplane.v1.IoLimits
-	23, // 11: lvmplane.agent.v1.Identity.create_time:type_name -> google.protobuf.Timestamp
+	22, // 8: lvmplane.agent.v1.Identity.claim:type_name -> lvmplane.v1.Claim
+	20, // 9: lvmplane.agent.v1.Identity.labels:type_name -> lvmplane.agent.v1.Identity.LabelsEntry
+	23, // 10: lvmplane.agent.v1.Identity.io_limits:type_name -> lvmplane.v1.IoLimits
+	24, // 11: lvmplane.agent.v1.Identity.create_time:type_name -> google.protobuf.Timestamp
 	9,  // 12: lvmplane.agent.v1.Order.create:type_name -> lvmplane.agent.v1.CreateVolume
-	11, // 13: lvmplane.agent.v1.Order.update:type_name -> lvmplane.agent.v1.UpdateVolume
-	12, // 14: lvmplane.agent.v1.Order.delete:type_name -> lvmplane.agent.v1.DeleteVolume
-	13, // 15: lvmplane.agent.v1.Order.adopt:type_name -> lvmplane.agent.v1.AdoptVolume
-	14, // 16: lvmplane.agent.v1.Order.wipe:type_name -> lvmplane.agent.v1.WipeDisk
-	15, // 17: lvmplane.agent.v1.Order.adopt_group:type_name -> lvmplane.agent.v1.AdoptGroup
-	16, // 18: lvmplane.agent.v1.Order.repair_pool:type_name -> lvmplane.agent.v1.RepairPool
-	24, // 19: lvmplane.agent.v1.Order.send:type_name -> lvmplane.agent.v1.SendVolume
-	17, // 20: lvmplane.agent.v1.Order.receive:type_name -> lvmplane.agent.v1.ReceiveVolume
-	25, // 21: lvmplane.agent.v1.Order.back_up:type_name -> lvmplane.agent.v1.BackUpVolume
+	12, // 13: lvmplane.agent.v1.Order.update:type_name -> lvmplane.agent.v1.UpdateVolume
+	13, // 14: lvmplane.agent.v1.Order.delete:type_name -> lvmplane.agent.v1.DeleteVolume
+	14, // 15: lvmplane.agent.v1.Order.adopt:type_name -> lvmplane.agent.v1.AdoptVolume
+	15, // 16: lvmplane.agent.v1.Order.wipe:type_name -> lvmplane.agent.v1.WipeDisk
+	16, // 17: lvmplane.agent.v1.Order.adopt_group:type_name -> lvmplane.agent.v1.AdoptGroup
+	17, // 18: lvmplane.agent.v1.Order.repair_pool:type_name -> lvmplane.agent.v1.RepairPool
+	25, // 19: lvmplane.agent.v1.Order.send:type_name -> lvmplane.agent.v1.SendVolume
+	18, // 20: lvmplane.agent.v1.Order.receive:type_name -> lvmplane.agent.v1.ReceiveVolume
+	26, // 21: lvmplane.agent.v1.Order.back_up:type_name -> lvmplane.agent.v1.BackUpVolume
 	10, // 22: lvmplane.agent.v1.Order.restore:type_name -> lvmplane.agent.v1.RestoreVolume
-	7,  // 23: lvmplane.agent.v1.CreateVolume.identity:type_name -> lvmplane.agent.v1.Identity
-	9,  // 24: lvmplane.agent.v1.RestoreVolume.create:type_name -> lvmplane.agent.v1.CreateVolume
-	26, // 25: lvmplane.agent.v1.RestoreVolume.source:type_name -> lvmplane.agent.v1.RestoreSource
-	22, // 26: lvmplane.agent.v1.UpdateVolume.io_limits:type_name -> lvmplane.v1.IoLimits
-	7,  // 27: lvmplane.agent.v1.AdoptVolume.identity:type_name -> lvmplane.agent.v1.Identity
-	27, // 28: lvmplane.agent.v1.WipeDisk.signatures:type_name -> lvmplane.v1.Signature
-	28, // 29: lvmplane.agent.v1.ReceiveVolume.state:type_name -> lvmplane.agent.v1.ReceiveState
-	18, // 30: lvmplane.agent.v1.ReceiveVolume.members:type_name -> lvmplane.agent.v1.TransferMember
-	29, // 31: lvmplane.agent.v1.ReceiveVolume.source:type_name -> lvmplane.agent.v1.TransferPeer
-	7,  // 32: lvmplane.agent.v1.TransferMember.identity:type_name -> lvmplane.agent.v1.Identity
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	11, // 23: lvmplane.agent.v1.Order.roll_back:type_name -> lvmplane.agent.v1.RollBackVolume
+	7,  // 24: lvmplane.agent.v1.CreateVolume.identity:type_name -> lvmplane.agent.v1.Identity
+	9,  // 25: lvmplane.agent.v1.RestoreVolume.create:type_name -> lvmplane.agent.v1.CreateVolume
+	27, // 26: lvmplane.agent.v1.RestoreVolume.source:type_name -> lvmplane.agent.v1.RestoreSource
+	23, // 27: lvmplane.agent.v1.UpdateVolume.io_limits:type_name -> lvmplane.v1.IoLimits
+	7,  // 28: lvmplane.agent.v1.AdoptVolume.identity:type_name -> lvmplane.agent.v1.Identity
+	28, // 29: lvmplane.agent.v1.WipeDisk.signatures:type_name -> lvmplane.v1.Signature
+	29, // 30: lvmplane.agent.v1.ReceiveVolume.state:type_name -> lvmplane.agent.v1.ReceiveState
+	19, // 31: lvmplane.agent.v1.ReceiveVolume.members:type_name -> lvmplane.agent.v1.TransferMember
+	30, // 32: lvmplane.agent.v1.ReceiveVolume.source:type_name -> lvmplane.agent.v1.TransferPeer
+	7,  // 33: lvmplane.agent.v1.TransferMember.identity:type_name -> lvmplane.agent.v1.Identity
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_agent_v1_desired_proto_init() }
@@ -1777,6 +1875,7 @@ func file_lvmplane_agent_v1_desired_proto_init() {
 		(*Order_Receive)(nil),
 		(*Order_BackUp)(nil),
 		(*Order_Restore)(nil),
+		(*Order_RollBack)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1784,7 +1883,7 @@ func file_lvmplane_agent_v1_desired_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lvmplane_agent_v1_desired_proto_rawDesc), len(file_lvmplane_agent_v1_desired_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

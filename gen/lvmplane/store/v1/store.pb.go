@@ -918,7 +918,9 @@ type Volume struct {
 	// While it is being created: an operation makes and fills it, so it has no order of its own.
 	Filled bool `protobuf:"varint,21,opt,name=filled,proto3" json:"filled,omitempty"`
 	// The backup that it is, or was, made from.
-	Restore       *v11.RestoreSource `protobuf:"bytes,30,opt,name=restore,proto3" json:"restore,omitempty"`
+	Restore *v11.RestoreSource `protobuf:"bytes,30,opt,name=restore,proto3" json:"restore,omitempty"`
+	// While a snapshot is being created: the rollback that makes it of its volume's present content.
+	Rollback      *v11.RollBackVolume `protobuf:"bytes,40,opt,name=rollback,proto3" json:"rollback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1086,6 +1088,13 @@ func (x *Volume) GetRestore() *v11.RestoreSource {
 	return nil
 }
 
+func (x *Volume) GetRollback() *v11.RollBackVolume {
+	if x != nil {
+		return x.Rollback
+	}
+	return nil
+}
+
 // Operation is a piece of long work. Its steps are stored, and its progress is not.
 type Operation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1118,6 +1127,7 @@ type Operation struct {
 	//	*Operation_RestoreBackup
 	//	*Operation_VerifyBackup
 	//	*Operation_DeleteBackup
+	//	*Operation_RollBackVolume
 	Kind          isOperation_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1316,6 +1326,15 @@ func (x *Operation) GetDeleteBackup() *BackupWork {
 	return nil
 }
 
+func (x *Operation) GetRollBackVolume() *v1.Rollback {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_RollBackVolume); ok {
+			return x.RollBackVolume
+		}
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -1354,6 +1373,11 @@ type Operation_DeleteBackup struct {
 	DeleteBackup *BackupWork `protobuf:"bytes,23,opt,name=delete_backup,json=deleteBackup,proto3,oneof"`
 }
 
+type Operation_RollBackVolume struct {
+	// The order is in the record of the snapshot that it saves.
+	RollBackVolume *v1.Rollback `protobuf:"bytes,30,opt,name=roll_back_volume,json=rollBackVolume,proto3,oneof"`
+}
+
 func (*Operation_EraseVolume) isOperation_Kind() {}
 
 func (*Operation_RetireDevice) isOperation_Kind() {}
@@ -1369,6 +1393,8 @@ func (*Operation_RestoreBackup) isOperation_Kind() {}
 func (*Operation_VerifyBackup) isOperation_Kind() {}
 
 func (*Operation_DeleteBackup) isOperation_Kind() {}
+
+func (*Operation_RollBackVolume) isOperation_Kind() {}
 
 // EraseVolume zeroes a deleted thick volume, and removes it.
 type EraseVolume struct {
@@ -1419,7 +1445,7 @@ var File_lvmplane_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_lvmplane_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1dlvmplane/store/v1/store.proto\x12\x11lvmplane.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1elvmplane/agent/v1/backup.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x1elvmplane/store/v1/backup.proto\x1a\x1clvmplane/store/v1/move.proto\x1a\x19lvmplane/v1/cluster.proto\x1a\x16lvmplane/v1/spec.proto\"\xdf\x01\n" +
+	"\x1dlvmplane/store/v1/store.proto\x12\x11lvmplane.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1elvmplane/agent/v1/backup.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x1elvmplane/store/v1/backup.proto\x1a\x1clvmplane/store/v1/move.proto\x1a\x19lvmplane/v1/cluster.proto\x1a\x1blvmplane/v1/operation.proto\x1a\x16lvmplane/v1/spec.proto\"\xdf\x01\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
 	"\n" +
@@ -1501,7 +1527,7 @@ const file_lvmplane_store_v1_store_proto_rawDesc = "" +
 	"\apv_uuid\x18\x04 \x01(\tR\x06pvUuid\x12\x17\n" +
 	"\avg_uuid\x18\x05 \x01(\tR\x06vgUuid\x12\x1f\n" +
 	"\vselected_by\x18\x06 \x01(\tR\n" +
-	"selectedBy\"\x93\x05\n" +
+	"selectedBy\"\xd2\x05\n" +
 	"\x06Volume\x127\n" +
 	"\bidentity\x18\x01 \x01(\v2\x1b.lvmplane.agent.v1.IdentityR\bidentity\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x12\n" +
@@ -1526,7 +1552,8 @@ const file_lvmplane_store_v1_store_proto_rawDesc = "" +
 	"generation\x18\x14 \x01(\x04R\n" +
 	"generation\x12\x16\n" +
 	"\x06filled\x18\x15 \x01(\bR\x06filled\x12:\n" +
-	"\arestore\x18\x1e \x01(\v2 .lvmplane.agent.v1.RestoreSourceR\arestore\"\xb6\a\n" +
+	"\arestore\x18\x1e \x01(\v2 .lvmplane.agent.v1.RestoreSourceR\arestore\x12=\n" +
+	"\brollback\x18( \x01(\v2!.lvmplane.agent.v1.RollBackVolumeR\brollback\"\xf9\a\n" +
 	"\tOperation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x12\n" +
@@ -1551,7 +1578,8 @@ const file_lvmplane_store_v1_store_proto_rawDesc = "" +
 	"\x0eback_up_volume\x18\x14 \x01(\v2\x1d.lvmplane.store.v1.BackupWorkH\x00R\fbackUpVolume\x12F\n" +
 	"\x0erestore_backup\x18\x15 \x01(\v2\x1d.lvmplane.store.v1.BackupWorkH\x00R\rrestoreBackup\x12D\n" +
 	"\rverify_backup\x18\x16 \x01(\v2\x1d.lvmplane.store.v1.BackupWorkH\x00R\fverifyBackup\x12D\n" +
-	"\rdelete_backup\x18\x17 \x01(\v2\x1d.lvmplane.store.v1.BackupWorkH\x00R\fdeleteBackupB\x06\n" +
+	"\rdelete_backup\x18\x17 \x01(\v2\x1d.lvmplane.store.v1.BackupWorkH\x00R\fdeleteBackup\x12A\n" +
+	"\x10roll_back_volume\x18\x1e \x01(\v2\x15.lvmplane.v1.RollbackH\x00R\x0erollBackVolumeB\x06\n" +
 	"\x04kind\"*\n" +
 	"\vEraseVolume\x12\x1b\n" +
 	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId*\x83\x01\n" +
@@ -1608,9 +1636,11 @@ var file_lvmplane_store_v1_store_proto_goTypes = []any{
 	(*v11.Order)(nil),             // 20: lvmplane.agent.v1.Order
 	(*v11.Identity)(nil),          // 21: lvmplane.agent.v1.Identity
 	(*v11.RestoreSource)(nil),     // 22: lvmplane.agent.v1.RestoreSource
-	(*v11.RepairPool)(nil),        // 23: lvmplane.agent.v1.RepairPool
-	(*Move)(nil),                  // 24: lvmplane.store.v1.Move
-	(*BackupWork)(nil),            // 25: lvmplane.store.v1.BackupWork
+	(*v11.RollBackVolume)(nil),    // 23: lvmplane.agent.v1.RollBackVolume
+	(*v11.RepairPool)(nil),        // 24: lvmplane.agent.v1.RepairPool
+	(*Move)(nil),                  // 25: lvmplane.store.v1.Move
+	(*BackupWork)(nil),            // 26: lvmplane.store.v1.BackupWork
+	(*v1.Rollback)(nil),           // 27: lvmplane.v1.Rollback
 }
 var file_lvmplane_store_v1_store_proto_depIdxs = []int32{
 	3,  // 0: lvmplane.store.v1.Meta.terms:type_name -> lvmplane.store.v1.Term
@@ -1633,22 +1663,24 @@ var file_lvmplane_store_v1_store_proto_depIdxs = []int32{
 	0,  // 17: lvmplane.store.v1.Volume.phase:type_name -> lvmplane.store.v1.Phase
 	18, // 18: lvmplane.store.v1.Volume.kept_time:type_name -> google.protobuf.Timestamp
 	22, // 19: lvmplane.store.v1.Volume.restore:type_name -> lvmplane.agent.v1.RestoreSource
-	1,  // 20: lvmplane.store.v1.Operation.state:type_name -> lvmplane.store.v1.OperationState
-	18, // 21: lvmplane.store.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
-	18, // 22: lvmplane.store.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
-	12, // 23: lvmplane.store.v1.Operation.erase_volume:type_name -> lvmplane.store.v1.EraseVolume
-	19, // 24: lvmplane.store.v1.Operation.retire_device:type_name -> lvmplane.agent.v1.Retirement
-	23, // 25: lvmplane.store.v1.Operation.repair_pool:type_name -> lvmplane.agent.v1.RepairPool
-	24, // 26: lvmplane.store.v1.Operation.move:type_name -> lvmplane.store.v1.Move
-	25, // 27: lvmplane.store.v1.Operation.back_up_volume:type_name -> lvmplane.store.v1.BackupWork
-	25, // 28: lvmplane.store.v1.Operation.restore_backup:type_name -> lvmplane.store.v1.BackupWork
-	25, // 29: lvmplane.store.v1.Operation.verify_backup:type_name -> lvmplane.store.v1.BackupWork
-	25, // 30: lvmplane.store.v1.Operation.delete_backup:type_name -> lvmplane.store.v1.BackupWork
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	23, // 20: lvmplane.store.v1.Volume.rollback:type_name -> lvmplane.agent.v1.RollBackVolume
+	1,  // 21: lvmplane.store.v1.Operation.state:type_name -> lvmplane.store.v1.OperationState
+	18, // 22: lvmplane.store.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
+	18, // 23: lvmplane.store.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
+	12, // 24: lvmplane.store.v1.Operation.erase_volume:type_name -> lvmplane.store.v1.EraseVolume
+	19, // 25: lvmplane.store.v1.Operation.retire_device:type_name -> lvmplane.agent.v1.Retirement
+	24, // 26: lvmplane.store.v1.Operation.repair_pool:type_name -> lvmplane.agent.v1.RepairPool
+	25, // 27: lvmplane.store.v1.Operation.move:type_name -> lvmplane.store.v1.Move
+	26, // 28: lvmplane.store.v1.Operation.back_up_volume:type_name -> lvmplane.store.v1.BackupWork
+	26, // 29: lvmplane.store.v1.Operation.restore_backup:type_name -> lvmplane.store.v1.BackupWork
+	26, // 30: lvmplane.store.v1.Operation.verify_backup:type_name -> lvmplane.store.v1.BackupWork
+	26, // 31: lvmplane.store.v1.Operation.delete_backup:type_name -> lvmplane.store.v1.BackupWork
+	27, // 32: lvmplane.store.v1.Operation.roll_back_volume:type_name -> lvmplane.v1.Rollback
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_store_v1_store_proto_init() }
@@ -1667,6 +1699,7 @@ func file_lvmplane_store_v1_store_proto_init() {
 		(*Operation_RestoreBackup)(nil),
 		(*Operation_VerifyBackup)(nil),
 		(*Operation_DeleteBackup)(nil),
+		(*Operation_RollBackVolume)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

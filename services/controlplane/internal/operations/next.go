@@ -70,6 +70,8 @@ func kindOf(op *storev1.Operation) kind {
 		return retirement{op}
 	case *storev1.Operation_RepairPool:
 		return poolRepair{op}
+	case *storev1.Operation_RollBackVolume:
+		return rollback{op}
 	case *storev1.Operation_Move:
 		return move{op}
 	case *storev1.Operation_BackUpVolume, *storev1.Operation_RestoreBackup, *storev1.Operation_VerifyBackup, *storev1.Operation_DeleteBackup:

@@ -40,6 +40,8 @@ type Operation struct {
 	// job and result are the latest that the node has said, in this term.
 	job    *agentv1.JobProgress
 	result *agentv1.Result
+	// platformObstacle is why the platform cannot do its part, in this term.
+	platformObstacle *agentv1.Problem
 	// told is set while the node's stream has the order.
 	told            bool
 	dropped, queued bool
@@ -114,6 +116,9 @@ func (t *Table) Cancel(tx *commit.Tx, c call.Call, op *Operation, force bool) er
 	if r := op.rec.GetRetireDevice(); r != nil {
 		t.nodes.Unretire(tx, t.nodes.Get(op.rec.GetNode()), r)
 	}
+	if saved := t.savedBy(op); saved != nil {
+		t.volumes.Apply(tx, saved, volumes.CancelRollback{})
+	}
 	return nil
 }
 
@@ -156,6 +161,9 @@ func (t *Table) Update(tx *commit.Tx, op *Operation, next *storev1.Operation) {
 		t.enqueue(tx, old)
 		tx.Separately(func() { tx.Delete(records.OperationKey(old.ID())) })
 	}
+	if saved := t.savedBy(op); saved != nil { // its order must not outlive the rollback
+		t.volumes.Apply(tx, saved, volumes.Forget{})
+	}
 }
 
 func (t *Table) observe(op *Operation) Observed {
@@ -173,6 +181,9 @@ func (t *Table) observe(op *Operation) Observed {
 }
 
 func (t *Table) volumeOf(op *Operation) *volumes.Volume {
+	if rollback := op.rec.GetRollBackVolume(); rollback != nil {
+		return t.volumes.WithID(volumes.KindSnapshot, rollback.GetSavedId())
+	}
 	return t.volumes.WithID(volumes.KindVolume, op.rec.GetEraseVolume().GetVolumeId())
 }
 
@@ -210,6 +221,9 @@ func (t *Table) VolumeChanged(tx *commit.Tx, v *volumes.Volume) {
 	}
 	op := t.Working(v.Node(), v.ID())
 	if op != nil {
+		if v.Dropped() { // the node's reason goes with the record
+			op.result = v.Refusal(v.Record().GetSerial())
+		}
 		t.advance(tx, op)
 		return
 	}

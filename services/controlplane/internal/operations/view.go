@@ -50,7 +50,7 @@ func (t *Table) View(op *Operation) *v1.Operation {
 	rec := op.rec
 	view := &v1.Operation{
 		Id: rec.GetId(), Kind: op.kindName(), State: stateWord(rec), Reason: rec.GetReason(), Message: rec.GetMessage(),
-		Node: rec.GetNode(), Subject: rec.GetSubject(), Step: rec.GetStep(),
+		Node: rec.GetNode(), Subject: rec.GetSubject(), Step: rec.GetStep(), Rollback: rec.GetRollBackVolume(),
 		CreateTime: rec.GetCreateTime(), FinishTime: rec.GetFinishTime(), Version: strconv.FormatUint(rec.GetVersion(), 10),
 	}
 	if op.kind == nil {
@@ -80,6 +80,7 @@ func (t *Table) View(op *Operation) *v1.Operation {
 	}
 	waiting := t.obstacle(op, o)
 	view.Reason, view.Message = waiting.GetReason(), waiting.GetMessage()
+	describeRollback(op, view)
 	return view
 }
 
@@ -104,7 +105,7 @@ func (t *Table) obstacle(op *Operation, o Observed) *agentv1.Problem {
 func (t *Table) Listing(f *v1.OperationFilter) feed.Listing[v1.Operation, *v1.Operation] {
 	passes := func(op *v1.Operation) bool {
 		return feed.UnsetOr(f.GetId(), op.GetId()) && feed.UnsetOr(f.GetKind(), op.GetKind()) && feed.UnsetOr(f.GetNode(), op.GetNode()) &&
-			(!f.GetUnfinished() || op.GetFinishTime() == nil) && (f.GetVolume() == "" || moves(op, f.GetVolume()))
+			(!f.GetUnfinished() || op.GetFinishTime() == nil) && (f.GetVolume() == "" || moves(op, f.GetVolume()) || rollsBack(op, f.GetVolume()))
 	}
 	after := func(key string) iter.Seq2[string, *v1.Operation] {
 		return func(yield func(string, *v1.Operation) bool) {

@@ -1,4 +1,4 @@
-// Package volumeapi serves VolumeService: it checks requests, turns them into
+// Package volumeapi serves VolumeService and RollbackService: it checks requests, turns them into
 // events for the volumes' table, and waits for the nodes.
 package volumeapi
 

@@ -35,6 +35,8 @@ type (
 	Delete struct{ Erase, Certain bool }
 	// Abandon gives up a create whose node was removed.
 	Abandon struct{ Erase bool }
+	// CancelRollback calls off the rollback that is to make a snapshot. Its node may have carried that out already.
+	CancelRollback struct{}
 	// Reassign follows a volume's disks to another node.
 	Reassign struct{ Node string }
 )
@@ -67,6 +69,7 @@ func (Expand) event()         {}
 func (SetLimits) event()      {}
 func (Delete) event()         {}
 func (Abandon) event()        {}
+func (CancelRollback) event() {}
 func (Reassign) event()       {}
 func (Kept) event()           {}
 func (Forget) event()         {}
@@ -121,6 +124,11 @@ func Next(rec *storev1.Volume, event Event, facts Facts) *storev1.Volume {
 		}
 		return Next(rec, Delete{Erase: e.Erase, Certain: true}, facts)
 
+	case CancelRollback:
+		next := ordered(rec, Creating, facts)
+		next.Rollback.Cancel = true
+		return next
+
 	case Reassign:
 		next := clone(rec)
 		next.Node = e.Node
@@ -144,6 +152,12 @@ func Next(rec *storev1.Volume, event Event, facts Facts) *storev1.Volume {
 			return Next(next, e, facts)
 		case e.LV.GetStage() == agentv1.Stage_STAGE_DELETING:
 			return markDeleting(rec, facts)
+		case phase == Creating && rec.GetRollback() != nil:
+			next := markReady(rec, facts.Observed)
+			// The rollback may have waited for hours, and what it saves is of the moment when it ran.
+			next.Identity = proto.CloneOf(rec.GetIdentity())
+			next.Identity.CreateTime = e.LV.GetIdentity().GetCreateTime()
+			return next
 		case void, phase == Creating && rec.GetFilled(), phase == Ready && differsFromDisk(rec, facts.Observed):
 			return markReady(rec, facts.Observed)
 		}
@@ -228,6 +242,7 @@ func markReady(rec *storev1.Volume, observed Observation) *storev1.Volume {
 	next.Erase = false
 	next.AdoptLvUuid = ""
 	next.Filled = false
+	next.Rollback = nil
 	next.OrderIncarnation = ""
 	next.Missing = !observed.Present
 	if observed.Present {
@@ -289,6 +304,8 @@ func orderFor(rec *storev1.Volume, incarnation string) *agentv1.Order {
 	switch phase := rec.GetPhase(); {
 	case phase == Creating && rec.GetAdoptLvUuid() != "":
 		order.Action = &agentv1.Order_Adopt{Adopt: &agentv1.AdoptVolume{Identity: rec.GetIdentity(), LvUuid: rec.GetAdoptLvUuid()}}
+	case phase == Creating && rec.GetRollback() != nil:
+		order.Action = &agentv1.Order_RollBack{RollBack: rec.GetRollback()}
 	case restoring(rec):
 		create := &agentv1.CreateVolume{Identity: rec.GetIdentity(), SizeBytes: rec.GetSizeBytes()}
 		order.Action = &agentv1.Order_Restore{Restore: &agentv1.RestoreVolume{Create: create, Source: rec.GetRestore()}}

@@ -94,6 +94,12 @@ func (x *Executor) Retag(ctx context.Context, v *inventory.Volume, edit tags.Edi
 	return x.Tag(ctx, v, edit)
 }
 
+// Replace makes the edit by which a copy takes a volume's place. Until a scan has seen that, the volume cannot be staged.
+func (x *Executor) Replace(ctx context.Context, v, next *inventory.Volume, edit tags.Edit) error {
+	x.cfg.Published.Withhold(v.ID(), errors.New("it is being rolled back"))
+	return x.Run(ctx, v.Group, lvm.Change{VG: v.Group.VG.Name, Name: next.LV.Name, Edit: edit})
+}
+
 // Activate edits a volume's tags and activates it, with one lvm process where it can.
 func (x *Executor) Activate(ctx context.Context, v *inventory.Volume, edit tags.Edit) error {
 	c := v.Group.Activation(v.LV)

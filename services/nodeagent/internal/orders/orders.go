@@ -2,6 +2,7 @@
 package orders
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -100,7 +101,7 @@ func (q *Queue) RetryAll() {
 // Retry ends the back-off of the order for one volume.
 func (q *Queue) Retry(id string) {
 	for _, t := range q.tasks {
-		if t.Order.GetId() == id || slices.Contains(t.Order.GetSend().GetMembers(), id) {
+		if t.Order.GetId() == id || t.Order.GetRollBack().GetVolumeId() == id || slices.Contains(t.Order.GetSend().GetMembers(), id) {
 			t.retryNow()
 		}
 	}
@@ -209,6 +210,8 @@ func (q *Queue) runOrder(ctx context.Context, t *task) verdict {
 		return q.inOwnGroup(ctx, t, q.send)
 	case *agentv1.Order_Receive:
 		return q.inOwnGroup(ctx, t, q.receive)
+	case *agentv1.Order_RollBack:
+		return q.inOwnGroup(ctx, t, q.rollBack)
 	case *agentv1.Order_Wipe:
 		return q.wipe(ctx, t)
 	default:
@@ -229,7 +232,7 @@ func (q *Queue) inGroup(ctx context.Context, t *task, handle handler) verdict {
 	if g == nil {
 		return later(plan.Problem("GroupAbsent", "volume group %s is not on this node now", uuid))
 	}
-	if problem := moving(g, t.Order.GetId()); problem != nil {
+	if problem := cmp.Or(moving(g, t.Order.GetId()), g.RollbackObstacle()); problem != nil {
 		return later(problem)
 	}
 	return handle(ctx, t, g)

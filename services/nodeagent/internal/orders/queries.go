@@ -35,6 +35,8 @@ func (q *Queue) runQuery(ctx context.Context, t *task) {
 		return
 	case *agentv1.Query_Receivable:
 		answer.Problem = q.receivable(question.Receivable)
+	case *agentv1.Query_Rollback:
+		answer.Message, answer.Problem = q.describeRollback(question.Rollback)
 	case *agentv1.Query_Reports:
 		answer.Reports = q.reports(ctx)
 	default:

@@ -97,6 +97,9 @@ func (t *task) ids() []string {
 	if source := t.Order.GetCreate().GetIdentity().GetSourceId(); source != "" && source != ids[0] {
 		ids = append(ids, source)
 	}
+	if rollback := t.Order.GetRollBack(); rollback != nil && !rollback.GetCancel() {
+		ids = append(ids, rollback.GetVolumeId())
+	}
 	if send := t.Order.GetSend(); send.GetState() == agentv1.SendState_SEND_STATE_SEALED {
 		ids = append(ids, send.GetMembers()...)
 	}

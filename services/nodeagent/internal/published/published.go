@@ -115,6 +115,9 @@ func (s *State) describe(v *inventory.Volume) record {
 	} else if r.lv.Thin {
 		r.lv.UsedBytes = s.records[v.ID()].lv.GetUsedBytes()
 	}
+	if v.Replaced != nil { // its device is about to get another name
+		r.unsure = fmt.Errorf("the rollback of volume %s is being finished", v.ID())
+	}
 	if v.Twin != nil {
 		r.unsure = fmt.Errorf("volume groups %s and %s both hold volume %s; detach the copy", g.VG.UUID, v.Twin.VG.UUID, v.ID())
 		r.lv.Health = &v1.Health{State: api.HealthInaccessible, Reason: "Duplicate", Message: r.unsure.Error()}

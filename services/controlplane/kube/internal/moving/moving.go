@@ -1,6 +1,6 @@
 // Package moving is Kubernetes' part in a move. It tells the leader which volumes go together and
 // where their pods can run, points their PersistentVolumes at the target, evicts the pods, and
-// points back if the move is undone.
+// points back if the move is undone. It restarts the pods of a rollback in the same way.
 package moving
 
 import (
@@ -16,10 +16,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
 
+	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/retry"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/moves"
+	"github.com/lvmplane/lvmplane/services/controlplane/internal/volumeapi"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/internal/repoint"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/site"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/watch"
@@ -46,6 +48,8 @@ type Leader interface {
 	WatchOperations(context.Context, *v1.WatchOperationsRequest, func(*v1.WatchOperationsResponse) error) error
 	SetAdvisor(moves.Advisor)
 	SetSwitch(operationID string, s moves.Switch)
+	SetPodAdvisor(volumeapi.PodAdvisor)
+	SetRollbackObstacle(operationID string, problem *agentv1.Problem)
 }
 
 // Controller follows the moves. It has one worker, so that no two moves spend one disruption budget.
@@ -81,6 +85,7 @@ func New(ctx context.Context, s *site.Site, objects *watch.Objects, l Leader, ev
 		started: time.Now(), tracked: map[string]*progress{}, returned: map[string]time.Time{},
 	}
 	l.SetAdvisor(c.advise)
+	l.SetPodAdvisor(c.advisePods)
 	objects.Volumes.OnTouch(func(pv *corev1.PersistentVolume) {
 		if watch.Moving(pv) {
 			c.queue.Add(keyVolume + watch.VolumeID(pv))
@@ -104,6 +109,7 @@ func (c *Controller) Run(ctx context.Context) {
 		return
 	}
 	var following sync.WaitGroup
+	following.Go(func() { c.followRollbacks(ctx) })
 	following.Go(func() {
 		// Progress changes often, and is nothing to act on.
 		stages := map[string]string{}
@@ -126,6 +132,9 @@ func (c *Controller) Run(ctx context.Context) {
 		if id, isMove := strings.CutPrefix(key, keyMove); isMove {
 			return c.reconcileMove(ctx, id)
 		}
+		if id, isRollback := strings.CutPrefix(key, keyRollback); isRollback {
+			return c.reconcileRollback(ctx, id)
+		}
 		return c.reconcileVolume(ctx, strings.TrimPrefix(key, keyVolume))
 	})
 	following.Wait()
@@ -137,8 +146,11 @@ func (c *Controller) wakeVolumes(op *v1.Operation) {
 	}
 }
 
-// volumesOf returns the ids of a move's volumes, without its snapshots.
+// volumesOf returns the ids of a move's volumes, without its snapshots, or that of a rollback's.
 func volumesOf(op *v1.Operation) []string {
+	if rollback := op.GetRollback(); rollback != nil {
+		return []string{rollback.GetVolumeId()}
+	}
 	var ids []string
 	for _, member := range op.GetMove().GetVolumes() {
 		if !member.GetSnapshot() {
@@ -167,6 +179,17 @@ func destination(op *v1.Operation) string {
 	return ""
 }
 
+// track returns what this term has done about an operation, or nil for one that had finished before it.
+func (c *Controller) track(op *v1.Operation) *progress {
+	if op.GetFinishTime() != nil && op.GetFinishTime().AsTime().Before(c.started.Truncate(time.Second)) {
+		return nil
+	}
+	if c.tracked[op.GetId()] == nil {
+		c.tracked[op.GetId()] = &progress{}
+	}
+	return c.tracked[op.GetId()]
+}
+
 func (c *Controller) reconcileMove(ctx context.Context, id string) error {
 	answer, err := c.leader.GetOperation(ctx, &v1.GetOperationRequest{Id: id})
 	if connect.CodeOf(err) == connect.CodeNotFound {
@@ -177,13 +200,10 @@ func (c *Controller) reconcileMove(ctx context.Context, id string) error {
 		return err
 	}
 	op := answer.GetOperation()
-	if op.GetFinishTime() != nil && op.GetFinishTime().AsTime().Before(c.started.Truncate(time.Second)) {
+	progress := c.track(op)
+	if progress == nil {
 		return nil
 	}
-	if c.tracked[id] == nil {
-		c.tracked[id] = &progress{}
-	}
-	progress := c.tracked[id]
 	c.announce(op, progress)
 	node := destination(op)
 	if node == "" {
@@ -242,18 +262,18 @@ func (c *Controller) reconcileVolume(ctx context.Context, id string) error {
 	return nil
 }
 
-// homeOf returns the node that has a volume, or "" while a move or a recovery has a say in that.
+// homeOf returns the node that has a volume, or "" while a move, a rollback or a recovery has a say in that.
 func (c *Controller) homeOf(ctx context.Context, id string) (string, error) {
 	cluster, err := c.leader.GetCluster(ctx, &v1.GetClusterRequest{})
 	if err != nil {
 		return "", err
 	}
-	list, err := c.leader.ListOperations(ctx, &v1.ListOperationsRequest{Filter: &v1.OperationFilter{Kind: api.KindMoveVolume, Volume: id, Unfinished: true}})
+	list, err := c.leader.ListOperations(ctx, &v1.ListOperationsRequest{Filter: &v1.OperationFilter{Volume: id, Unfinished: true}})
 	if err != nil {
 		return "", err
 	}
 	for _, op := range list.GetOperations() {
-		if destination(op) != "" || op.GetState() == api.OperationPaused {
+		if destination(op) != "" || restarts(op) || op.GetState() == api.OperationPaused {
 			return "", nil
 		}
 	}
