@@ -189,7 +189,7 @@ func TestErasureResumesOnlyWhileItsOrderStands(t *testing.T) {
 		pass(10 * time.Minute)
 		wantSteps(t, n.changes())
 		n.Do(Delete(g, "a"))
-		wantSteps(t, n.changes(), "zero", "lvchange", "lvremove") // only the last of three slices
+		wantSteps(t, n.changes(), "zero", "lvremove") // only the last of three slices
 	})
 }
 

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,9 +19,10 @@ import (
 
 const (
 	thickSpec = "deviceClasses: [{name: main, devices: [{match: {}}]}]"
-	crowd     = 2000
 	idleFor   = 3 * time.Minute
 )
+
+var createCrowd = flag.Int("create-crowd", 2000, "how many volumes the node has in BenchmarkCreate/crowded")
 
 // plain runs lvm2 by hand on one device. Its settings are the stock ones, but
 // for activation, which this kernel may lack, and the folders for its archives.
@@ -44,39 +46,78 @@ func (p plain) run(command string, args ...string) {
 	}
 }
 
-func (p plain) create() {
-	p.run("lvcreate", "-an", "-Zn", "-L", "8m", "-n", "plain"+rand.Text(), p.group)
+func (p plain) create() string {
+	name := "plain" + rand.Text()
+	p.run("lvcreate", "-an", "-Zn", "-L", "8m", "-n", name, p.group)
+	return p.group + "/" + name
 }
 
-// BenchmarkCreate times CreateVolume at the CSI socket against a plain lvcreate, on loop devices.
-func BenchmarkCreate(b *testing.B) {
-	device := host.Loop(b, 100*quantity.Gi)
-	beside := newPlain(b, host.Loop(b, 100*quantity.Gi), "bench"+rand.Text())
-	beside.run("vgcreate", beside.group, beside.device)
-	c := cluster.Start(b, cluster.Options{Processes: true})
-	agent := c.AddReal("node", device)
-	c.Apply(thickSpec)
-	c.WaitReady(1)
-	ours := func(b *testing.B) *driver { return &driver{ControllerClient: c.Replicas[0].CSI(), b: b} }
+// loopNode is a node with a thick class on a loop device, and a volume group beside it for lvm2 by hand.
+type loopNode struct {
+	*cluster.Cluster
+	agent   *cluster.Agent
+	metrics string
+	beside  plain
+}
 
+func startLoopNode(b *testing.B) *loopNode {
+	device := host.Loop(b, 100*quantity.Gi)
+	n := &loopNode{beside: newPlain(b, host.Loop(b, 100*quantity.Gi), "bench"+rand.Text()), metrics: port.Reserve(b)}
+	n.beside.run("vgcreate", n.beside.group, n.beside.device)
+	n.Cluster = cluster.Start(b, cluster.Options{Processes: true})
+	n.agent = n.NewAgent("node")
+	n.agent.Devices, n.agent.Flags = []string{device}, []string{"--http-endpoint", n.metrics}
+	n.agent.Start()
+	n.Apply(thickSpec)
+	n.WaitReady(1)
+	return n
+}
+
+func (n *loopNode) driver(b *testing.B) *driver {
+	return &driver{ControllerClient: n.Replicas[0].CSI(), b: b}
+}
+
+// crowd fills the node's volume group, and has lvm2 by hand work in that from now on.
+func (n *loopNode) crowd(b *testing.B, volumes int) {
+	d := n.driver(b)
+	for count := len(n.agent.LogicalVolumes()); count < volumes; count += burst {
+		d.createAtOnce()
+	}
+	n.beside.device, n.beside.group = n.agent.Devices[0], n.agent.VGPrefix+"main"
+}
+
+// byHand gives the two baselines for some work: lvm2 with its stock settings, and with the agent's.
+func (n *loopNode) byHand(b *testing.B, work func(plain) time.Duration) []baseline {
+	stock := n.beside
+	stock.b = b
+	tuned := stock
+	tuned.dir = filepath.Join(n.agent.StateDir, "lvm", "small")
+	_, err := os.Stat(filepath.Join(tuned.dir, "lvm.conf")) // without it lvm2 would use its defaults
+	check(b, err)
+	return []baseline{{"plain", func() time.Duration { return work(stock) }}, {"floor", func() time.Duration { return work(tuned) }}}
+}
+
+// BenchmarkCreate times CreateVolume at the CSI socket against lvcreate by hand, on loop devices.
+func BenchmarkCreate(b *testing.B) {
+	n := startLoopNode(b)
+	creates := func(count int) func(plain) time.Duration {
+		return func(p plain) time.Duration {
+			return timed(func() {
+				for range count {
+					p.create()
+				}
+			})
+		}
+	}
 	b.Run("one", func(b *testing.B) {
-		beside.b = b
-		compare(b, singles, ours(b).create, beside.create)
+		compareWith(b, singles, timing(n.driver(b).create), n.byHand(b, creates(1))...)
 	})
 	b.Run("fifty", func(b *testing.B) {
-		beside.b = b
-		compare(b, 3, ours(b).createAtOnce, func() {
-			for range burst {
-				beside.create()
-			}
-		})
+		compareWith(b, 3, timing(n.driver(b).createAtOnce), n.byHand(b, creates(burst))...)
 	})
 	b.Run("crowded", func(b *testing.B) {
-		d := ours(b)
-		for n := len(agent.LogicalVolumes()); n < crowd; n += burst {
-			d.createAtOnce()
-		}
-		compare(b, singles, d.create, newPlain(b, device, agent.VGPrefix+"main").create)
+		n.crowd(b, *createCrowd)
+		compareWith(b, singles, timing(n.driver(b).create), n.byHand(b, creates(1))...)
 	})
 }
 

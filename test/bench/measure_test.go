@@ -38,14 +38,32 @@ func reportTime(b *testing.B, d time.Duration, what string) {
 
 // compare takes turns between two things, so that both see the same machine, and reports their medians.
 func compare(b *testing.B, rounds int, ours, plain func()) {
-	var a, z []time.Duration
+	compareWith(b, rounds, timing(ours), baseline{"plain", timing(plain)})
+}
+
+// baseline is what lvmplane is compared with. Run returns how long the part that counts has taken.
+type baseline struct {
+	name string
+	run  func() time.Duration
+}
+
+func timing(f func()) func() time.Duration { return func() time.Duration { return timed(f) } }
+
+// compareWith is compare for several baselines.
+func compareWith(b *testing.B, rounds int, ours func() time.Duration, baselines ...baseline) {
+	own, theirs := []time.Duration{}, make([][]time.Duration, len(baselines))
 	for range rounds {
-		a, z = append(a, timed(ours)), append(z, timed(plain))
+		own = append(own, ours())
+		for i, base := range baselines {
+			theirs[i] = append(theirs[i], base.run())
+		}
 	}
 	b.ReportMetric(0, "ns/op")
-	reportTime(b, median(a), "lvmplane")
-	reportTime(b, median(z), "plain")
-	b.ReportMetric(float64(median(a))/float64(median(z)), "x-plain")
+	reportTime(b, median(own), "lvmplane")
+	for i, base := range baselines {
+		reportTime(b, median(theirs[i]), base.name)
+		b.ReportMetric(float64(median(own))/float64(median(theirs[i])), "x-"+base.name)
+	}
 }
 
 func stat(b *testing.B, pid int) procfs.ProcStat {

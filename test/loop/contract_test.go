@@ -27,9 +27,13 @@ func TestContractFake(t *testing.T) {
 	}
 	fake().thick()
 	fake().thin()
+	fake().batches(false)
 }
 
-func TestContractReal(t *testing.T) { realContract(t, true).thick() }
+func TestContractReal(t *testing.T) {
+	realContract(t, true).thick()
+	realContract(t, true).batches(true)
+}
 
 func realContract(t *testing.T, noActivation bool) *contract {
 	t.Helper()

@@ -22,6 +22,7 @@ import (
 func TestGuestContract(t *testing.T) {
 	host.NeedGuest(t)
 	realContract(t, false).thin()
+	realContract(t, false).batches(false)
 }
 
 func zeros(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }

@@ -55,7 +55,7 @@ func TestGuestSnapshotsAreWhole(t *testing.T) {
 		}
 	}
 
-	t.Log("a slow flush comes before the freeze, and holds up no other order")
+	t.Log("a slow flush comes before the freeze, and holds up no other order and no stage")
 	dirty, lift := m.throttle("a", "1")
 	host.Run(t, "sh", "-c", dirty)
 	m.Send(Copy(m.g, "slow", "a", 0))
@@ -65,6 +65,8 @@ func TestGuestSnapshotsAreWhole(t *testing.T) {
 		lift()
 	}
 	m.Do(Create(m.g, "b", 8*mi))
+	m.stage("b")
+	m.unstage("b")
 	lift()
 	m.Result("slow", done)
 

@@ -74,28 +74,47 @@ func (e *Engine) withVolume(ctx context.Context, id string, use func(context.Con
 
 // Activate implements csinode.Activator.
 func (e *Engine) Activate(ctx context.Context, id string, stage agentv1.Stage) error {
+	a := &activation{id: id, stage: stage}
+	defer e.activations.join(a)()
 	if err := e.awaitPool(ctx, id); err != nil {
 		return err
 	}
-	return e.withVolume(ctx, id, func(ctx context.Context, v *inventory.Volume) error {
-		if err := e.pools.Unusable(v); err != nil {
+	activate := func(ctx context.Context, v *inventory.Volume) error {
+		if err := e.checkActivation(v); err != nil {
 			return err
-		}
-		switch {
-		case e.cfg.Node.NoActivation:
-			return errors.New("the agent runs with --no-activation, so volumes cannot be used")
-		case v.Deleting():
-			return fmt.Errorf("volume %s is being deleted", id)
 		}
 		if err := e.usage.Admit(v); err != nil {
 			e.backups.Yield(id) // for the caller's next try
 			return err
 		}
+		if err := e.activateTogether(ctx, a); err != nil || a.done && v.LV.Active {
+			return err
+		}
+		a.tried = true
 		if lvm.IsRAID(v.LV.Type) {
 			defer e.inventory.RequestScan() // it may start to sync
 		}
 		return e.executor.Activate(ctx, v, tags.Advance(v.LV.Tags, stage))
-	})
+	}
+	err := e.withVolume(ctx, id, activate)
+	if errors.Is(err, errBatchFailed) {
+		return e.withVolume(ctx, id, activate)
+	}
+	return err
+}
+
+// checkActivation says why a volume cannot be activated now, or is nil.
+func (e *Engine) checkActivation(v *inventory.Volume) error {
+	if err := e.pools.Unusable(v); err != nil {
+		return err
+	}
+	switch {
+	case e.cfg.Node.NoActivation:
+		return errors.New("the agent runs with --no-activation, so volumes cannot be used")
+	case v.Deleting():
+		return fmt.Errorf("volume %s is being deleted", v.ID())
+	}
+	return nil
 }
 
 // awaitPool waits, without the lvm lock, until a thin volume's pool has been checked and activated.

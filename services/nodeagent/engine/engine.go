@@ -96,6 +96,8 @@ type Engine struct {
 	reconciler *reconcile.Reconciler
 	orders     *orders.Queue
 
+	activations activations
+
 	mu sync.Mutex
 	// The rest is guarded by mu.
 	session       *session.Session

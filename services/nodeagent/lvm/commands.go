@@ -159,15 +159,34 @@ func (c Change) Args() []string {
 	args := append([]string{"lvchange"}, edit(c.Edit)...)
 	switch {
 	case c.Activate && len(args) > 1:
-		// With an edit, lvchange takes no activation options, so the skip flag has to go.
-		// A Runner keeps the flag, by running the two parts in turn.
-		args = append(args, "--setactivationskip", "n", "--setautoactivation", "n", "--activate", "y")
+		args = append(args, activateWithEdit()...) // a Runner keeps the flag, by running the two parts in turn
 	case c.Activate && c.Partial:
 		args = append(args, "--activate", "y", "--ignoreactivationskip", "--activationmode", "partial")
 	case c.Activate:
 		args = append(args, "--activate", "y", "--ignoreactivationskip", "--activationmode", "degraded")
 	}
 	return slices.Concat(args, c.Check.args(), []string{c.VG + "/" + c.Name})
+}
+
+// activateWithEdit clears the skip flag, since lvchange takes no activation options with an edit.
+func activateWithEdit() []string {
+	return []string{"--setactivationskip", "n", "--setautoactivation", "n", "--activate", "y"}
+}
+
+// ActivateAll is Change for activating several logical volumes. lvm2 goes on after one that fails.
+type ActivateAll struct {
+	VG    string
+	Names []string
+}
+
+// Args implements Command.
+func (c ActivateAll) Args() []string {
+	args := Change{VG: c.VG, Activate: true}.Args()
+	args = args[:len(args)-1]
+	for _, name := range c.Names {
+		args = append(args, c.VG+"/"+name)
+	}
+	return args
 }
 
 // Adopt tags the logical volume with this name and UUID, and stops the host from

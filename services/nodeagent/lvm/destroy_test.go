@@ -24,28 +24,46 @@ func TestNothingIsDestroyedWithoutItsOrder(t *testing.T) {
 		_, err := RemoveGroup(&agentv1.Config{RemoveGroups: []string{listed}}, &agentv1.Confirmation{Granted: granted}, vg)
 		return err
 	}
+	placed := func(lv LV) *LV {
+		lv.UUID, lv.Type, lv.Extents = "a", Linear, []Extent{{PV: "pv", Size: 8}}
+		return &lv
+	}
+	active, fine := placed(*used), Doomed{order("a", "vg"), placed(*deleting), 8}
+	active.Active = true
+	mark := func(m Doomed) error { _, err := MarkVolumes(empty, []Doomed{m}, false, true); return err }
+	removeWith := func(m Doomed) error { _, err := RemoveVolumes(empty, []Doomed{fine, m}, false); return err }
+	_, none := RemoveVolumes(empty, nil, false)
 	_, pool := FormPool(empty, used, used, 0)
 	_, release := ReleaseDisk(&agentv1.Retirement{VgUuid: "other", PvUuid: "pv"}, empty)
 	for what, err := range map[string]error{
-		"no order":             remove(nil, used),
-		"another kind":         remove(&agentv1.Order{Id: "a", VgUuid: "vg", Action: &agentv1.Order_Update{}}, used),
-		"another id":           remove(order("b", "vg"), used),
-		"another group":        remove(order("a", "other"), used),
-		"only the name":        remove(order("a", "vg"), &LV{Name: "a"}),
-		"an open volume":       erase(order("a", "vg"), open),
-		"no deleting stage":    erase(order("a", "vg"), used),
-		"an unlisted group":    removeGroup("other", true, empty),
-		"no leave":             removeGroup("vg", false, empty),
-		"the user's group":     removeGroup("vg", true, &VG{UUID: "vg"}),
-		"an occupied group":    removeGroup("vg", true, &VG{UUID: "vg", Tags: empty.Tags, LVs: []*LV{{Name: "theirs"}}}),
-		"a pool of volumes":    pool,
-		"another's retirement": release,
+		"no order":                   remove(nil, used),
+		"another kind":               remove(&agentv1.Order{Id: "a", VgUuid: "vg", Action: &agentv1.Order_Update{}}, used),
+		"another id":                 remove(order("b", "vg"), used),
+		"another group":              remove(order("a", "other"), used),
+		"only the name":              remove(order("a", "vg"), &LV{Name: "a"}),
+		"an open volume":             erase(order("a", "vg"), open),
+		"no deleting stage":          erase(order("a", "vg"), used),
+		"a batch of none":            none,
+		"an unordered member":        removeWith(Doomed{nil, placed(*deleting), 8}),
+		"another's order in a batch": mark(Doomed{order("b", "vg"), placed(*used), 0}),
+		"an active member":           mark(Doomed{order("a", "vg"), active, 0}),
+		"an open member":             removeWith(Doomed{order("a", "vg"), placed(*open), 8}),
+		"an unmarked member":         removeWith(Doomed{order("a", "vg"), placed(*used), 8}),
+		"a half erased member":       removeWith(Doomed{order("a", "vg"), placed(*deleting), 4}),
+		"a member never scanned":     mark(Doomed{order("a", "vg"), used, 0}),
+		"an unlisted group":          removeGroup("other", true, empty),
+		"no leave":                   removeGroup("vg", false, empty),
+		"the user's group":           removeGroup("vg", true, &VG{UUID: "vg"}),
+		"an occupied group":          removeGroup("vg", true, &VG{UUID: "vg", Tags: empty.Tags, LVs: []*LV{{Name: "theirs"}}}),
+		"a pool of volumes":          pool,
+		"another's retirement":       release,
 	} {
 		if !errors.Is(err, ErrNotAllowed) {
 			t.Errorf("with %s the error is %v", what, err)
 		}
 	}
-	if err := errors.Join(remove(order("a", "vg"), used), erase(order("a", "vg"), deleting), removeGroup("vg", true, empty)); err != nil {
+	if err := errors.Join(remove(order("a", "vg"), used), erase(order("a", "vg"), deleting), removeGroup("vg", true, empty),
+		mark(Doomed{order("a", "vg"), placed(*used), 0}), removeWith(fine)); err != nil {
 		t.Errorf("with the right orders: %v", err)
 	}
 }

@@ -127,9 +127,13 @@ func (r *Runner) Do(ctx context.Context, devices []string, command Command) erro
 	}
 	_, move := command.(MoveExtents)
 	small := r.smallRoom.Add(-metadataStep) > 0 && !move // which runs while the metadata grows
-	if _, err := r.run(ctx, call{args: args, devices: devices, interruptible: move, small: small}); err != nil {
+	out, err := r.run(ctx, call{args: args, devices: devices, interruptible: move, small: small})
+	if err != nil {
 		r.failures.note(err)
 		return err
+	}
+	if b, ok := command.(Batch); ok {
+		return b.confirm(string(out))
 	}
 	r.followInDevicesFile(ctx, args)
 	return nil

@@ -118,6 +118,10 @@ func (r *run) do(command lvm.Command) error {
 	case lvm.Backup:
 		_, err := r.group(c.VG)
 		return err
+	case lvm.ActivateAll:
+		return r.activateAll(c)
+	case lvm.Batch:
+		return r.batch(c)
 	case lvm.Destruction:
 		return r.destroy(c.Args())
 	}

@@ -143,7 +143,7 @@ func (x *Executor) Remove(ctx context.Context, order *agentv1.Order, v *inventor
 	if err != nil {
 		return err
 	}
-	x.cfg.Published.Withhold(v.ID(), errors.New("it is being deleted"))
+	x.cfg.Published.Withhold(v.ID(), errDeleting)
 	v.Tags.Stage = agentv1.Stage_STAGE_DELETING
 	return x.Run(ctx, v.Group, command)
 }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -154,6 +155,17 @@ func (inv *Inventory) Add(g *plan.Group, lv *lvm.LV) *Volume {
 		inv.volumes[v.ID()] = v
 	}
 	return v
+}
+
+// Remove takes a thick volume that has just been removed out of the cached state. Its extents must be known.
+func (inv *Inventory) Remove(v *Volume) {
+	g := v.Group
+	for _, extent := range v.LV.Extents {
+		g.VG.PV(extent.PV).Free += extent.Size
+	}
+	g.VG.LVs = slices.DeleteFunc(slices.Clone(g.VG.LVs), func(lv *lvm.LV) bool { return lv == v.LV })
+	g.Volumes = slices.DeleteFunc(slices.Clone(g.Volumes), func(other *plan.Volume) bool { return other == v.Volume })
+	delete(inv.volumes, v.ID())
 }
 
 // Err returns why the last scan failed, or nil.

@@ -9,8 +9,8 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/plan"
 )
 
-// delete takes a volume one step towards its end. The order is done only when a
-// scan has not found the id.
+// delete takes a volume one step towards its end. Unless a batch has removed the volume,
+// the order is done only when a scan has not found the id.
 func (q *Queue) delete(ctx context.Context, t *task, g *plan.Group) verdict {
 	order, v := t.Order.GetDelete(), q.inv.VolumeIn(g, t.Order.GetId())
 	if c := g.CopyOf(t.Order.GetId()); c != nil && lvm.Drops(t.Order, c.Tags) {
@@ -18,6 +18,9 @@ func (q *Queue) delete(ctx context.Context, t *task, g *plan.Group) verdict {
 	}
 	if instead, ready := q.awaitErasure(t); !ready {
 		return instead
+	}
+	if q.deleteTogether(ctx, t, g) {
+		return verdict{}
 	}
 	// lvm2 itself refuses to remove a volume that has become active. Before
 	// anything is tagged or overwritten, though, the inventory must be fresh.

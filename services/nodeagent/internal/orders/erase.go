@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	"github.com/lvmplane/lvmplane/internal/quantity"
@@ -31,6 +32,9 @@ type erasure struct {
 	erased int64
 	// problem is why the job has failed, until an order has reported it.
 	problem *agentv1.Problem
+	// short is set for a small volume, and ended is when the job did.
+	short bool
+	ended time.Time
 }
 
 // problemError is a problem that stops an erasure.
@@ -59,8 +63,15 @@ func (q *Queue) erase(ctx context.Context, t *task, v *inventory.Volume) verdict
 			return failed(err)
 		}
 	}
-	e := &erasure{order: t.Order, lvUUID: v.LV.UUID, erased: q.erased(t, v)}
+	return q.startErasure(t, v)
+}
+
+func (q *Queue) startErasure(t *task, v *inventory.Volume) verdict {
+	e := &erasure{order: t.Order, lvUUID: v.LV.UUID, erased: q.erased(t, v), short: v.LV.Size <= shortErasure}
 	q.erasures[t.Order.GetId()] = e
+	if e.short {
+		q.shortErasures++
+	}
 	q.cfg.Jobs.Start(jobs.Spec{
 		ID: t.Order.GetId(),
 		Wanted: func(order *agentv1.Order) bool {
@@ -73,6 +84,9 @@ func (q *Queue) erase(ctx context.Context, t *task, v *inventory.Volume) verdict
 }
 
 func (q *Queue) erasureEnded(e *erasure, err error) {
+	if e.ended = time.Now(); e.short {
+		q.shortErasures--
+	}
 	stopped, isProblem := errors.AsType[problemError](err)
 	switch {
 	case errors.Is(err, jobs.ErrCancelled):

@@ -1,4 +1,4 @@
-// Package orders carries out the leader's orders and answers its queries, one at a time and oldest first.
+// Package orders carries out the leader's orders and answers its queries, oldest first.
 package orders
 
 import (
@@ -68,6 +68,8 @@ type Queue struct {
 	// erasures holds, by the id of the order, those that are running or whose end no order has seen yet.
 	erasures     map[string]*erasure
 	erasureSlots chan struct{}
+	// shortErasures counts the running erasures of small volumes.
+	shortErasures int
 }
 
 // New returns an empty Queue.
@@ -128,11 +130,15 @@ func (q *Queue) Serve(ctx context.Context) (next time.Time, worked bool) {
 		if wantsScan && q.sinceScan >= scanEvery {
 			break
 		}
+		due := t.backoff.Due()
+		if linger := q.lingerUntil(t); linger.After(due) {
+			due = linger
+		}
 		switch {
 		case t.ended() || t.suspended:
-		case now.Before(t.backoff.Due()):
-			if next.IsZero() || t.backoff.Due().Before(next) {
-				next = t.backoff.Due()
+		case now.Before(due):
+			if next.IsZero() || due.Before(next) {
+				next = due
 			}
 		case t.wantsScan && !t.scanned:
 			wantsScan = true

@@ -21,6 +21,8 @@ type task struct {
 	wantsScan, scanned bool
 	// failure is why its last command, or its last wait, failed.
 	failure error
+	// batchFailures counts the batches that have failed with it in them.
+	batchFailures int
 	// suspended is set while it waits for work that runs without the lvm lock.
 	suspended bool
 	// confirmed is set once the leader has confirmed a wipe order, and wiped once its disk has been wiped.

@@ -144,6 +144,14 @@ func (s *State) put(v *inventory.Volume) {
 	s.records[v.ID()] = r
 }
 
+// DeleteVolume publishes that a volume is gone.
+func (s *State) DeleteVolume(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.records, id)
+	s.feed.volumeChanged(id)
+}
+
 // Withhold keeps a volume from the CSI Node service until it is published again.
 func (s *State) Withhold(id string, why error) {
 	s.mu.Lock()
