@@ -117,6 +117,9 @@ func MountOptions(fsType string, given []string) []string {
 // does nothing to one that already does. The error is a syscall.ERANGE if the file
 // system cannot have the size of its device.
 func Grow(ctx context.Context, fsType, device, path string) error {
+	if fills(fsType, device) {
+		return nil
+	}
 	var err error
 	switch fsType {
 	case api.XFS:
