@@ -25,8 +25,9 @@ import (
 )
 
 var (
+	largeFleet     = flag.Int("fleet-nodes", 5000, "how many nodes the larger fleet of BenchmarkFleet has")
 	volumesPerNode = flag.Int("volumes-per-node", 50, "how many volumes BenchmarkFleet makes for each node")
-	fleetIdleFor   = flag.Duration("fleet-idle", 30*time.Second, "how long BenchmarkFleet watches the idle fleet")
+	fleetIdleFor   = flag.Duration("fleet-idle", 30*time.Second, "how long BenchmarkFleet watches the idle fleet with scrapes, and then without")
 )
 
 const (
@@ -52,7 +53,7 @@ type fleet struct {
 func BenchmarkFleet(b *testing.B) {
 	// The simulated fleet shares the machine with what is measured, so it collects its garbage seldom.
 	defer debug.SetGCPercent(debug.SetGCPercent(300))
-	for _, nodes := range []int{500, 5000} {
+	for _, nodes := range []int{500, *largeFleet} {
 		b.Run(fmt.Sprint(nodes), func(b *testing.B) {
 			f := startFleet(b, nodes)
 			leader := f.Leader()
@@ -146,6 +147,7 @@ func (f *fleet) idle() {
 	})
 	f.b.ReportMetric(cpu.Seconds()/fleetIdleFor.Seconds(), "idle-cores")
 	f.b.ReportMetric(residentMiB(f.b, leader.PID()), "idle-MiB")
+	cpu = cpuOf(f.b, leader.PID(), func() { time.Sleep(*fleetIdleFor) })
 	f.perEach(cpu, len(f.hosts)*int(*fleetIdleFor/heartbeatEach), "heartbeat")
 	f.b.ReportMetric(commits()-before, "idle-etcd-writes")
 	for what, name := range map[string]string{"heap": "go_memstats_heap_inuse_bytes", "stacks": "go_memstats_stack_inuse_bytes"} {
