@@ -8,11 +8,11 @@ plugins:
   - local: .cache/bin/protoc-gen-connect-go
     out: gen
     opt: [paths=source_relative, simple]
-    exclude_types: [lvmplane.agent.v1.AgentService]
+    exclude_types: [lvmplane.agent.v1.AgentService, lvmplane.mount.v1.MountService]
   - local: .cache/bin/protoc-gen-go-grpc
     out: gen
     opt: paths=source_relative
-    types: [lvmplane.agent.v1.AgentService]
+    types: [lvmplane.agent.v1.AgentService, lvmplane.mount.v1.MountService]
   - local: .cache/bin/protoc-gen-reference
     out: docs/reference/api
     strategy: all

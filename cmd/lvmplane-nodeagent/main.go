@@ -27,8 +27,11 @@ import (
 const usage = `Usage:
   lvmplane-nodeagent --node-name NAME --control-plane ADDR[,ADDR] --csi-socket PATH --state-dir DIR [flags]
   lvmplane-nodeagent inspect [ID|NAME|NAMESPACE/CLAIM] [flags]
+  lvmplane-nodeagent mount NAME DIR [flags]
+  lvmplane-nodeagent unmount NAME|DIR|NAME DIR [flags]
 
-The first form runs the agent. The second shows this node's volumes, with no control plane.
+The first form runs the agent. The others need no control plane: inspect shows this node's volumes,
+and mount and unmount have the running agent put one at a directory, or take it away.
 
 Flags:
 `
@@ -103,6 +106,7 @@ func agentFlags(cfg *nodeagent.Config, o *options) *pflag.FlagSet {
 	flags.StringVar(&cfg.PeerAddress, "peer-advertise", "", "where other agents reach that, HOST or HOST:PORT (default the address of --peer-listen)")
 	flags.StringVar(&o.httpEndpoint, "http-endpoint", "", "the address on which to serve /healthz, /readyz and /metrics")
 	flags.BoolVar(&cfg.Pprof, "pprof", false, "also serve /debug/pprof there")
+	flags.BoolVar(&cfg.VolumeMetrics, "volume-metrics", false, "add the I/O of each volume in use to /metrics")
 	flags.StringVar(&o.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&o.logFormat, "log-format", "text", "text or json")
 	flags.BoolVar(&o.version, "version", false, "print the version")
@@ -110,8 +114,9 @@ func agentFlags(cfg *nodeagent.Config, o *options) *pflag.FlagSet {
 }
 
 func run(ctx context.Context, args []string) (err error) {
-	if len(args) > 0 && args[0] == "inspect" {
-		return inspect(ctx, args[1:])
+	commands := map[string]func(context.Context, []string) error{"inspect": inspect, "mount": mount, "unmount": unmount, "umount": unmount}
+	if len(args) > 0 && commands[args[0]] != nil {
+		return commands[args[0]](ctx, args[1:])
 	}
 	var cfg nodeagent.Config
 	var o options
@@ -133,6 +138,9 @@ func run(ctx context.Context, args []string) (err error) {
 	}
 	if flags.Changed("devices") && len(cfg.Devices) == 0 {
 		return usageError{errors.New("--devices is empty; leave it out to let the agent see every disk")}
+	}
+	if cfg.VolumeMetrics && o.httpEndpoint == "" {
+		return usageError{errors.New("--volume-metrics needs --http-endpoint")}
 	}
 	if cfg.Logger, err = newLogger(o.logLevel, o.logFormat); err != nil {
 		return usageError{err}

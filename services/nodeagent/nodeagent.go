@@ -94,6 +94,8 @@ type Config struct {
 	Logger *slog.Logger
 	// Metrics may be nil.
 	Metrics *prometheus.Registry
+	// VolumeMetrics adds the I/O of each active volume to them.
+	VolumeMetrics bool
 }
 
 func (c *Config) validate() error {
@@ -203,7 +205,7 @@ func Run(ctx context.Context, cfg Config) error {
 		Standing: state.config, Applied: state.applied, Remember: state.setConfig, StoreTransport: cfg.StoreTransport,
 	}
 	if cfg.Metrics != nil {
-		settings.Metrics = cfg.Metrics
+		settings.Metrics, settings.VolumeMetrics = cfg.Metrics, cfg.VolumeMetrics
 	}
 	e := engine.New(settings)
 	e.SetCSIServing(true) // a listener takes connections before it is served
@@ -212,7 +214,8 @@ func Run(ctx context.Context, cfg Config) error {
 		Attach: func(newStore bool) uplink.Session { return e.Attach(newStore) },
 		Hello: &agentv1.Hello{
 			Node: node.Name, ClusterId: node.Cluster, AgentVersion: version.String(), Labels: cfg.Labels,
-			Position: state.position, Simulated: cfg.Host != nil, Features: []string{api.FeatureBackup, api.FeatureCancelRetirement, api.FeatureRepairPool, api.FeatureRollback},
+			Position: state.position, Simulated: cfg.Host != nil,
+			Features: []string{api.FeatureBackup, api.FeatureCancelRetirement, api.FeatureRepairPool, api.FeatureRollback, api.FeatureSampleIO},
 		},
 	}
 	if e.CanTransfer() {

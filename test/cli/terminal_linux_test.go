@@ -12,25 +12,32 @@ import (
 	"github.com/lvmplane/lvmplane/test/cluster"
 )
 
-// atTerminal runs a command line at a terminal on which an answer has been typed.
-func (s shell) atTerminal(answer, line string) (string, int) {
+// openTerminal returns the two ends of a terminal that lasts until the test ends.
+func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	check := func(err error) {
-		s.t.Helper()
+		t.Helper()
 		if err != nil {
-			s.t.Fatal(err)
+			t.Fatal(err)
 		}
 	}
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	check(err)
-	defer keyboard.Close()
+	t.Cleanup(func() { _ = keyboard.Close() })
 	check(unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
 	check(err)
-	terminal, err := os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|unix.O_NOCTTY, 0)
+	terminal, err = os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|unix.O_NOCTTY, 0)
 	check(err)
-	defer terminal.Close()
-	_, err = keyboard.WriteString(answer + "\n")
-	check(err)
+	t.Cleanup(func() { _ = terminal.Close() })
+	return keyboard, terminal
+}
+
+// atTerminal runs a command line at a terminal on which an answer has been typed.
+func (s shell) atTerminal(answer, line string) (string, int) {
+	keyboard, terminal := openTerminal(s.t)
+	if _, err := keyboard.WriteString(answer + "\n"); err != nil {
+		s.t.Fatal(err)
+	}
 	out := newOutput()
 	code := cli.Run(s.t.Context(), cli.Env{In: terminal, Out: out, Err: out, Getenv: func(name string) string { return s.vars[name] }}, strings.Fields(line))
 	return out.String(), code

@@ -199,6 +199,12 @@ func afterTheCut(t *testing.T) {
 	s := powerSystem(t)
 	must(t, os.RemoveAll(s.dir+"/agent"))
 	s.agent.start(t)
+	// So it is for a volume that systemd mounts by its name, as soon as the agent has been started.
+	s.onNode(t, "mount thick-ext4 "+s.dir+"/mounted --wait 5m", "mounted at")
+	if got, err := os.ReadFile(s.dir + "/mounted/first"); err != nil || !slices.Equal(got, content("first")) {
+		t.Errorf("the mounted volume's file has the wrong bytes: %v", err)
+	}
+	s.onNode(t, "unmount "+s.dir+"/mounted", "unmounted from")
 	claims := map[string]*claim{}
 	for promise := range strings.SplitSeq(os.Getenv(envPromised), ",") {
 		fields := strings.Fields(promise)

@@ -78,6 +78,9 @@ func TestGuestVolumes(t *testing.T) {
 		{"Rollback", testRollback},
 		{"BtrfsRollback", testBtrfsRollback},
 		{"IOLimits", testIOLimits},
+		{"MountAFileSystem", testMountAFileSystem},
+		{"MountAnEncryptedDevice", testMountAnEncryptedDevice},
+		{"Top", testTop},
 		{"ControlPlaneDown", testControlPlaneDown},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(t, s) })

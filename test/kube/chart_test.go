@@ -199,3 +199,12 @@ func TestKubeBadValuesAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestKubeVolumeMetricsFollowTheirValue(t *testing.T) {
+	t.Parallel()
+	// With null the values are those of a release that had no such value, as --reuse-values gives them.
+	for value, want := range map[string]bool{".enabled=true": true, ".enabled=false": false, "=null": false} {
+		pod := configIn(t, mustRender(t, "--set", "monitoring.volumeIO"+value))["node-template.yaml"]
+		equal(t, "the agent's flag with volumeIO"+value, strings.Contains(pod, "- --volume-metrics\n"), want)
+	}
+}

@@ -60,7 +60,7 @@ func TestReplaceADisk(t *testing.T) {
 	r.Follow(t, page)
 }
 
-// TestWithoutKubernetes runs both machines' programs here, with mutual TLS and real lvm2.
+// TestWithoutKubernetes runs the commands of both machines' units here, with mutual TLS and real lvm2.
 func TestWithoutKubernetes(t *testing.T) {
 	t.Parallel()
 	disk, api, agents := host.Loop(t, 100*quantity.Gi), port.Reserve(t), port.Reserve(t)
@@ -74,7 +74,23 @@ func TestWithoutKubernetes(t *testing.T) {
 	r.Adapt = strings.NewReplacer(
 		"cp.example.com:7420", api, "cp.example.com:7421", agents, " :7420", " "+api, " :7421", " "+agents,
 		"--advertise-host cp.example.com", "--advertise-host 127.0.0.1 --lease 1m --node-timeout 2m", "/var/lib", dir, "/run/lvmplane", dir,
+		"/etc/lvmplane", "certs", "--peer-listen :7425 --peer-advertise node-1.example.com", "--peer-listen 127.0.0.1:0", "/srv", dir,
 		"--node-name", "--devices "+disk+" --no-activation --vg-prefix "+filepath.Base(dir)+"- --node-name",
 	).Replace
-	r.Follow(t, "docs/guides/without-kubernetes.md")
+	service := func(name string) func(*testing.T) {
+		return func(t *testing.T) {
+			r.start(t, commandOf(t, "lvmplane-"+name, "ExecStart", "/etc/lvmplane/"+name+".env"))
+		}
+	}
+	// Without device-mapper the mount gets as far as activation. test/datapath has the rest.
+	mount := func(t *testing.T) {
+		for setting, want := range map[string]string{"ExecStart": "--no-activation", "ExecStop": "nothing is mounted"} {
+			command := commandOf(t, "lvmplane-mount@", setting, "/etc/lvmplane/mounts/db.env") + " --csi-socket /run/lvmplane/csi.sock"
+			if out, err := r.shell(t.Context(), r.Adapt(command)).CombinedOutput(); !strings.Contains(string(out), want) {
+				t.Errorf("%s: %v, want %q:\n%s", command, err, want, out)
+			}
+		}
+	}
+	r.Events = map[string]func(*testing.T){"the control plane starts": service("controlplane"), "the agent starts": service("nodeagent"), "db is mounted": mount}
+	r.Follow(t, withoutKubernetes)
 }

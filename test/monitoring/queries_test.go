@@ -112,7 +112,8 @@ func TestQueriesAndManualMatchWhatIsExported(t *testing.T) {
 		if sample.Metric["node"] == "gone" {
 			t.Errorf("a removed node has left %v", sample.Metric)
 		}
-		if strings.Contains(sample.Metric.String(), `"vol-`) {
+		// Those of I/O exist only on request, which the agent's own tests check.
+		if series := sample.Metric.String(); strings.Contains(series, `"vol-`) && !strings.HasPrefix(series, "lvmplane_volume_io_") {
 			t.Errorf("%v is a series for one volume", sample.Metric)
 		}
 	}

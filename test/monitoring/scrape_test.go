@@ -50,7 +50,9 @@ func troubled(t *testing.T) []target {
 
 	sick := c.NewAgent("sick")
 	sick.Host = simhost.New("sick", 10*quantity.Gi, 10*quantity.Gi)
-	sick.Configure = func(cfg *nodeagent.Config) { cfg.HTTP, cfg.Metrics = agentHTTP, prometheus.NewRegistry() }
+	sick.Configure = func(cfg *nodeagent.Config) {
+		cfg.HTTP, cfg.Metrics, cfg.VolumeMetrics = agentHTTP, prometheus.NewRegistry(), true
+	}
 	sick.Start()
 	gone := c.AddSimulated("gone", 10*quantity.Gi, 10*quantity.Gi)
 	// The store has no secret, so it fails without a request.
@@ -61,6 +63,7 @@ schedules: [{name: yearly, cron: "@yearly", volumes: {}, store: offsite, keep: {
 	for _, node := range []string{"sick", "gone"} {
 		cluster.Call(c, c.CreateVolume, &v1.CreateVolumeRequest{Name: node, Nodes: []string{node}, SizeBytes: quantity.Gi})
 	}
+	sick.Host.SetLoad(sick.Host.Volumes()[0].ID, &v1.IoRates{})
 	gone.Stop()
 	cluster.Call(c, c.RemoveNode, &v1.RemoveNodeRequest{Name: "gone"})
 

@@ -10,6 +10,7 @@ func TestAgentLayers(t *testing.T) {
 		"jobs":      nil,
 		"lvmconf":   nil,
 		"segments":  nil,
+		"iostat":    nil,
 		"inventory": {"metrics"},
 		"published": {"inventory"},
 		"session":   {"published"},

@@ -21,6 +21,7 @@ func TestLeaderLayers(t *testing.T) {
 		"moveapi":      {"call", "cluster", "commit", "feed", "moves", "nodes", "operations", "volumes"},
 		"volumeapi":    {"call", "cluster", "commit", "feed", "moves", "nodes", "operations", "volumes"},
 		"nodeapi":      {"call", "cluster", "commit", "feed", "nodes", "operations", "volumes"},
+		"ioapi":        {"agents", "call", "commit", "nodes", "volumes"},
 		"buckets":      nil,
 		"stores":       {"call", "cluster", "commit"},
 		"backups":      {"agents", "call", "cluster", "commit", "feed", "nodes", "operations", "stores", "volumes"},

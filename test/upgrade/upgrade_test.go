@@ -110,11 +110,13 @@ func (s *system) checkNewCommands() {
 		for _, line := range []string{"get operations", "get operations --watch", "describe operation x", "operation cancel x"} {
 			expect(line, 1, "has no operations; upgrade it first")
 		}
+		expect("top", 1, "has no I/O figures; upgrade it first")
 		expect("pool repair --node b --yes", 1, "has no pool repair; upgrade it first")
 		return
 	}
 	expect("get operations --unfinished", 0, "No operations found")
 	if s.running.agent == released {
+		expect("top --node a --interval 100ms", 1, "(agent too old; upgrade it) from a")
 		expect("pool repair --node a --yes", 1, "upgrade node a first")
 	}
 }

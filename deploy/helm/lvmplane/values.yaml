@@ -190,6 +190,9 @@ monitoring:
     # Where your copy of the runbook is. Each alert links to its section.
     runbookURL: docs/runbook.md
     labels: {}
+  # Agents export the I/O of each volume in use, with its claim as labels: 7 series a volume.
+  volumeIO:
+    enabled: false
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

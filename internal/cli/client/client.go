@@ -46,6 +46,7 @@ type Client struct {
 	Volumes lvmplanev1connect.VolumeServiceClient
 	// An older control plane lacks these.
 	Operations lvmplanev1connect.OperationServiceClient
+	IO         lvmplanev1connect.IoServiceClient
 	Pools      lvmplanev1connect.PoolServiceClient
 	Moves      lvmplanev1connect.MoveServiceClient
 	Rollbacks  lvmplanev1connect.RollbackServiceClient
@@ -106,6 +107,7 @@ func newClient(r route, o Options) *Client {
 		Nodes:      lvmplanev1connect.NewNodeServiceClient(r, r.url, interceptors),
 		Volumes:    lvmplanev1connect.NewVolumeServiceClient(r, r.url, interceptors),
 		Operations: lvmplanev1connect.NewOperationServiceClient(r, r.url, explainAbsence(r.target, "operations"), interceptors),
+		IO:         lvmplanev1connect.NewIoServiceClient(r, r.url, explainAbsence(r.target, "I/O figures"), interceptors),
 		Pools:      lvmplanev1connect.NewPoolServiceClient(r, r.url, explainAbsence(r.target, "pool repair"), interceptors),
 		Moves:      lvmplanev1connect.NewMoveServiceClient(r, r.url, explainAbsence(r.target, "moves"), interceptors),
 		Rollbacks:  lvmplanev1connect.NewRollbackServiceClient(r, r.url, explainAbsence(r.target, "rollbacks"), interceptors),

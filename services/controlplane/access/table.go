@@ -14,6 +14,7 @@ func Needs(procedure string) Role {
 	switch procedure {
 	case rpc.ClusterServiceGetClusterProcedure,
 		rpc.ClusterServiceWatchClusterProcedure,
+		rpc.IoServiceSampleIoProcedure,
 		rpc.NodeServiceGetNodeProcedure,
 		rpc.NodeServiceListNodesProcedure,
 		rpc.NodeServiceWatchNodesProcedure,

@@ -38,6 +38,8 @@ type agent struct {
 	mute bool
 	up   chan *agentv1.SyncRequest
 	gone []string
+	// query, if set, gives the answer to each query, or nil for none.
+	query func(*agentv1.Query) *agentv1.Answer
 	// refusal, if set, is why it refuses every create.
 	refusal *agentv1.Problem
 	// answer is the latest to a StoreRequest.
@@ -144,6 +146,12 @@ func (a *agent) receive(m *agentv1.SyncResponse) {
 		}
 	case m.GetStore() != nil:
 		a.answer = m.GetStore()
+		return
+	case m.GetQuery() != nil && a.query != nil:
+		if answer := proto.CloneOf(a.query(m.GetQuery())); answer != nil {
+			answer.Id = m.GetQuery().GetId()
+			a.up <- &agentv1.SyncRequest{Message: &agentv1.SyncRequest_Answer{Answer: answer}}
+		}
 		return
 	case m.GetQuery() != nil:
 		a.up <- &agentv1.SyncRequest{Message: &agentv1.SyncRequest_Answer{Answer: &agentv1.Answer{Id: m.GetQuery().GetId()}}}

@@ -25,6 +25,7 @@ import (
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/cluster"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/feed"
+	"github.com/lvmplane/lvmplane/services/controlplane/internal/ioapi"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/moveapi"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/moves"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/nodeapi"
@@ -90,6 +91,7 @@ type (
 	operationService = operationapi.Service
 	moveService      = moveapi.Service
 	rollbackService  = volumeapi.Rollbacks
+	ioService        = ioapi.Service
 )
 
 // Leader serves the API and the agents for one term. It has a method for each
@@ -100,6 +102,7 @@ type Leader struct {
 	*nodeService
 	*operationService
 	*moveService
+	*ioService
 	*backupService
 	*rollbackService
 
@@ -140,6 +143,7 @@ func New(cfg Config, set *records.Set, journal Journal) (*Leader, error) {
 	if err := l.pipeline.Err(); err != nil {
 		return nil, err
 	}
+	l.ioService = ioapi.New(l.pipeline, l.volumes, l.nodes)
 	l.nodeService = nodeapi.New(l.pipeline, l.cluster, l.volumes, l.nodes, l.operations)
 	l.operationService = operationapi.New(l.pipeline, l.cluster, l.nodes, l.operations)
 	l.moveService = moveapi.New(l.pipeline, l.cluster, l.volumes, l.nodes, l.operations, l.moves, cfg.Platform)

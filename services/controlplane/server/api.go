@@ -23,6 +23,7 @@ const compressFrom = 32 << 10
 
 func services() []string {
 	return []string{
+		rpc.IoServiceName,
 		rpc.ClusterServiceName, rpc.NodeServiceName, rpc.VolumeServiceName, rpc.OperationServiceName, rpc.PoolServiceName, rpc.MoveServiceName, rpc.BackupServiceName,
 		rpc.RollbackServiceName,
 	}
@@ -36,6 +37,7 @@ func (s *Server) apiHandler() http.Handler {
 
 	mux := http.NewServeMux()
 	mux.Handle(rpc.NewClusterServiceHandler(s.Router, options))
+	mux.Handle(rpc.NewIoServiceHandler(ioRouter{s.Router}, options))
 	mux.Handle(rpc.NewNodeServiceHandler(s.Router, options))
 	mux.Handle(rpc.NewVolumeServiceHandler(s.Router, options))
 	mux.Handle(rpc.NewOperationServiceHandler(operationRouter{s.Router}, options))

@@ -20,6 +20,7 @@ type peer struct {
 	agents *doorway
 	rpc.ClusterServiceClient
 	rpc.BackupServiceClient
+	rpc.IoServiceClient
 	rpc.NodeServiceClient
 	rpc.VolumeServiceClient
 	rpc.OperationServiceClient
@@ -63,6 +64,7 @@ func (d *dialer) peer(leader store.Candidate) *peer {
 		agents:                 &doorway{address: leader.Agents},
 		ClusterServiceClient:   rpc.NewClusterServiceClient(d, url, plain),
 		BackupServiceClient:    rpc.NewBackupServiceClient(d, url, plain),
+		IoServiceClient:        rpc.NewIoServiceClient(d, url, plain),
 		NodeServiceClient:      rpc.NewNodeServiceClient(d, url, plain),
 		VolumeServiceClient:    rpc.NewVolumeServiceClient(d, url, plain),
 		OperationServiceClient: rpc.NewOperationServiceClient(d, url, plain),

@@ -50,7 +50,7 @@ func (s *Server) stageNew(ctx context.Context, st staging) error {
 		if err != nil {
 			return err
 		}
-		return s.bindNode(device, stagedNode(st.path), nil)
+		return s.bindStaged(ctx, st, device)
 	}
 	device, err := s.activate(ctx, st, agentv1.Stage_STAGE_UNSPECIFIED)
 	if err != nil {
@@ -207,7 +207,7 @@ func (s *Server) format(ctx context.Context, st staging, device blockdev.Device,
 		return err
 	}
 	if st.block {
-		return s.bindNode(device, stagedNode(st.path), nil)
+		return s.bindStaged(ctx, st, device)
 	}
 	return s.mount(st, fsType, device)
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	mountv1 "github.com/lvmplane/lvmplane/gen/lvmplane/mount/v1"
 	"github.com/lvmplane/lvmplane/internal/csiplugin"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/filesystem"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/luks"
@@ -66,10 +67,13 @@ func New(cfg Config) *Server {
 	return s
 }
 
-// Register adds both services to a gRPC server.
+// Register adds both services to a gRPC server. With a Reporter, which lists the volumes, it adds MountService too.
 func (s *Server) Register(r grpc.ServiceRegistrar) {
 	csi.RegisterIdentityServer(r, s)
 	csi.RegisterNodeServer(r, s)
+	if s.cfg.Reporter != nil {
+		mountv1.RegisterMountServiceServer(r, directories{server: s})
+	}
 }
 
 // Close ends the work that calls have started, and waits for it. Mounts stay.
@@ -102,9 +106,24 @@ func CheckTools(fsType string) error { return filesystem.CheckTools(fsType) }
 func (s *Server) run(ctx context.Context, verb, id string, work func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
-	op, err := s.begin(ctx, verb, id)
+	op, err := s.start(ctx, verb, id, work)
 	if err != nil {
 		return err
+	}
+	select {
+	case <-op.done:
+		return op.err
+	case <-ctx.Done():
+		s.cfg.Logger.Warn("volume operation is still running", "operation", verb, "volume", id)
+		return status.Errorf(codes.DeadlineExceeded, "%s volume %q: still running after %s; it goes on, so try again", verb, id, op.age())
+	}
+}
+
+// start waits for a volume's turn until ctx ends, and starts work on it.
+func (s *Server) start(ctx context.Context, verb, id string, work func(context.Context) error) (*operation, error) {
+	op, err := s.begin(ctx, verb, id)
+	if err != nil {
+		return nil, err
 	}
 	go func() {
 		ctx, cancel := context.WithTimeout(s.life, workLimit)
@@ -116,13 +135,7 @@ func (s *Server) run(ctx context.Context, verb, id string, work func(context.Con
 		}
 		s.end(id, op)
 	}()
-	select {
-	case <-op.done:
-		return op.err
-	case <-ctx.Done():
-		s.cfg.Logger.Warn("volume operation is still running", "operation", verb, "volume", id)
-		return status.Errorf(codes.DeadlineExceeded, "%s volume %q: still running after %s; it goes on, so try again", verb, id, op.age())
-	}
+	return op, nil
 }
 
 func (s *Server) begin(ctx context.Context, verb, id string) (*operation, error) {
@@ -160,7 +173,11 @@ func (s *Server) operation(id string) *operation {
 
 // runHeld is run for work that the agent's orders must not overlap.
 func (s *Server) runHeld(ctx context.Context, verb, id string, work func(context.Context) error) error {
-	return s.run(ctx, verb, id, func(ctx context.Context) error {
+	return s.run(ctx, verb, id, s.held(id, work))
+}
+
+func (s *Server) held(id string, work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
 		waiting, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 		defer cancel()
 		release, err := s.cfg.Activator.Hold(waiting, id)
@@ -169,7 +186,7 @@ func (s *Server) runHeld(ctx context.Context, verb, id string, work func(context
 		}
 		defer release()
 		return work(ctx)
-	})
+	}
 }
 
 func (op *operation) age() time.Duration { return time.Since(op.start).Round(time.Second) }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -17,6 +16,7 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/blockdev"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/filesystem"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/kernelfs"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/mountpoint"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/luks"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/mounts"
 )
@@ -25,7 +25,7 @@ import (
 const secretPassphrase = "passphrase"
 
 // stagedNode is where a block volume's node is bound, so that the mount table shows it as staged.
-func stagedNode(staging string) string { return filepath.Join(staging, "device") }
+func stagedNode(staging string) string { return mountpoint.Node(staging) }
 
 // staging is one request to stage a volume.
 type staging struct {
@@ -158,7 +158,7 @@ func (s *Server) stageData(ctx context.Context, st staging, device blockdev.Devi
 		if err := s.markUsed(ctx, st); err != nil {
 			return err
 		}
-		return s.bindNode(device, stagedNode(st.path), nil)
+		return s.bindStaged(ctx, st, device)
 	}
 
 	found, err := st.expect(ctx, device, st.fsType)
@@ -269,6 +269,16 @@ func (s *Server) growStaged(ctx context.Context, st staging, fsType string, devi
 		return nil
 	}
 	return err
+}
+
+// bindStaged puts a block volume's node in its staging folder. CSI has no way to ask for that read-only.
+func (s *Server) bindStaged(ctx context.Context, st staging, device blockdev.Device) (err error) {
+	if st.readOnly() {
+		if device, err = device.AddReadOnlyView(ctx); err != nil {
+			return err
+		}
+	}
+	return s.bindNode(device, stagedNode(st.path), nil)
 }
 
 // bindNode puts a device's node at a path.

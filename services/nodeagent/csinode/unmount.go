@@ -56,12 +56,17 @@ func (s *Server) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolu
 		if err := s.unstage(ctx, id, v, p, path); err != nil {
 			return err
 		}
-		s.faults.endRecovery(id)
-		if v.LV != nil && s.faults.get(id) != nil {
-			s.refresh(v)
-		}
+		s.noteUnstaged(id, v)
 		return nil
 	})
+}
+
+// noteUnstaged drops the findings that ended with a volume's mount.
+func (s *Server) noteUnstaged(id string, v Volume) {
+	s.faults.endRecovery(id)
+	if v.LV != nil && s.faults.get(id) != nil {
+		s.refresh(v)
+	}
 }
 
 // locateLeaving is locate for unmounting, which must also work when the agent
@@ -82,12 +87,7 @@ func (s *Server) unstage(ctx context.Context, id string, v Volume, p presence, p
 		staged, asBlock = p.table.At(node)
 	}
 	if v.LV == nil && staged.Device.Exists() && isLeftOver(id, p, staged) {
-		if staged.Device.MappedName() == mappingName(id) {
-			p.unlocked = staged.Device
-		} else {
-			p.lv = staged.Device
-		}
-		p.complete()
+		p.assume(id, staged.Device)
 	}
 	if other, ok := p.elsewhere(path, node); ok {
 		if !asFilesystem && !asBlock {
@@ -108,6 +108,21 @@ func (s *Server) unstage(ctx context.Context, id string, v Volume, p presence, p
 			return err
 		}
 	}
+	return s.detach(ctx, id, v, p)
+}
+
+// assume takes a mounted device for that of a volume which the agent cannot find.
+func (p *presence) assume(id string, device blockdev.Device) {
+	if device.MappedName() == mappingName(id) {
+		p.unlocked = device
+	} else {
+		p.lv = device
+	}
+	p.complete()
+}
+
+// detach removes the devices of a volume that has no mount.
+func (s *Server) detach(ctx context.Context, id string, v Volume, p presence) error {
 	if p.view != "" {
 		if err := p.data().RemoveReadOnlyView(ctx); err != nil {
 			return err
@@ -159,8 +174,10 @@ func isLeftOver(id string, p presence, m mounts.Mount) bool {
 		return false
 	}
 	// An adopted volume does not have its id in its name, but kubelet knows what it mounted.
-	return isNamedFor(id, m.Device) || strings.Contains(m.Path, "/kubernetes.io") && (m.Node || m.Device.MappedName() != "")
+	return isNamedFor(id, m.Device) || isKubelets(m.Path) && (m.Node || m.Device.MappedName() != "")
 }
+
+func isKubelets(path string) bool { return strings.Contains(path, "/kubernetes.io") }
 
 func isNamedFor(id string, device blockdev.Device) bool {
 	name := device.MappedName()

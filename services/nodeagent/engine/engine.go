@@ -60,6 +60,8 @@ type Config struct {
 	Logger   *slog.Logger
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
+	// VolumeMetrics adds the I/O of each active volume to them.
+	VolumeMetrics bool
 	// StoreTransport carries the requests to backup stores. Nil: the network.
 	StoreTransport http.RoundTripper
 }
@@ -118,6 +120,9 @@ func New(cfg Config) *Engine {
 	}
 	e.life, e.stop = context.WithCancel(context.Background())
 	meter := metrics.New(cfg.Metrics, e.gauges)
+	if cfg.Metrics != nil && cfg.VolumeMetrics {
+		cfg.Metrics.MustRegister(e.ioMeter().Collector(log))
+	}
 	e.inventory = inventory.New(inventory.Config{
 		Node: cfg.Node, Host: cfg.Host, ScanInterval: cfg.ScanInterval, Timeout: cfg.Timeout, Wake: e.wake, Logger: log, Metrics: meter,
 	})

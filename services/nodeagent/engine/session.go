@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -17,6 +18,8 @@ const reregisterTime = 3 * time.Second
 type Session struct {
 	e      *Engine
 	stream *session.Session
+	// samplers are the IoQuery answers that are being measured.
+	samplers sync.WaitGroup
 }
 
 // Attach starts a session, and the last one must be closed. A new store counts
@@ -37,6 +40,7 @@ func (e *Engine) Attach(newStore bool) *Session {
 // Close drops the session's orders. Jobs go on, until the next leader has no order for them.
 func (s *Session) Close() {
 	s.stream.Close()
+	s.samplers.Wait()
 	s.e.mu.Lock()
 	defer s.e.mu.Unlock()
 	s.e.session = nil
@@ -45,6 +49,10 @@ func (s *Session) Close() {
 
 // Receive takes a message from the leader. It does not block.
 func (s *Session) Receive(message *agentv1.SyncResponse) {
+	if query := message.GetQuery(); query.GetIo() != nil {
+		s.sampleIO(query)
+		return
+	}
 	e := s.e
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -45,6 +45,7 @@ type logical struct {
 	// thin is set for a pool and for a copy of its metadata, and origin for a thin copy.
 	thin   *thinPool
 	origin *logical
+	load   load
 	contents
 }
 

@@ -40,6 +40,9 @@ spec:
         - {{ print "--state-dir=" $values.stateDir | quote }}
         - {{ print "--kubelet-dir=" $kubelet | quote }}
         - --http-endpoint=:7423
+        {{- if dig "volumeIO" "enabled" false .Values.monitoring }}
+        - --volume-metrics
+        {{- end }}
         - --peer-listen=:7425
         - --peer-advertise=$(POD_IP)
         - --registrar-endpoint=127.0.0.1:7424

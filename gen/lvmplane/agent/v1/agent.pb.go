@@ -901,6 +901,7 @@ type Query struct {
 	//	*Query_Sendable
 	//	*Query_Receivable
 	//	*Query_Rollback
+	//	*Query_Io
 	Question      isQuery_Question `protobuf_oneof:"question"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1022,6 +1023,15 @@ func (x *Query) GetRollback() *RollBackVolume {
 	return nil
 }
 
+func (x *Query) GetIo() *IoQuery {
+	if x != nil {
+		if x, ok := x.Question.(*Query_Io); ok {
+			return x.Io
+		}
+	}
+	return nil
+}
+
 type isQuery_Question interface {
 	isQuery_Question()
 }
@@ -1064,6 +1074,10 @@ type Query_Rollback struct {
 	Rollback *RollBackVolume `protobuf:"bytes,40,opt,name=rollback,proto3,oneof"`
 }
 
+type Query_Io struct {
+	Io *IoQuery `protobuf:"bytes,30,opt,name=io,proto3,oneof"`
+}
+
 func (*Query_WipeableDisk) isQuery_Question() {}
 
 func (*Query_AdoptableVolume) isQuery_Question() {}
@@ -1080,6 +1094,8 @@ func (*Query_Receivable) isQuery_Question() {}
 
 func (*Query_Rollback) isQuery_Question() {}
 
+func (*Query_Io) isQuery_Question() {}
+
 // Answer answers a Query.
 type Answer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1093,6 +1109,7 @@ type Answer struct {
 	// What the agent found, for a person to read.
 	Message       string    `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	Sendable      *Sendable `protobuf:"bytes,7,opt,name=sendable,proto3" json:"sendable,omitempty"`
+	Io            *IoSample `protobuf:"bytes,30,opt,name=io,proto3" json:"io,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1176,11 +1193,18 @@ func (x *Answer) GetSendable() *Sendable {
 	return nil
 }
 
+func (x *Answer) GetIo() *IoSample {
+	if x != nil {
+		return x.Io
+	}
+	return nil
+}
+
 var File_lvmplane_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1dlvmplane/agent/v1/agent.proto\x12\x11lvmplane.agent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1elvmplane/agent/v1/backup.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a lvmplane/agent/v1/observed.proto\x1a lvmplane/agent/v1/transfer.proto\x1a\x16lvmplane/v1/node.proto\"\xea\x02\n" +
+	"\x1dlvmplane/agent/v1/agent.proto\x12\x11lvmplane.agent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1elvmplane/agent/v1/backup.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x1alvmplane/agent/v1/io.proto\x1a lvmplane/agent/v1/observed.proto\x1a lvmplane/agent/v1/transfer.proto\x1a\x16lvmplane/v1/node.proto\"\xea\x02\n" +
 	"\vSyncRequest\x120\n" +
 	"\x05hello\x18\x01 \x01(\v2\x18.lvmplane.agent.v1.HelloH\x00R\x05hello\x123\n" +
 	"\x06report\x18\x02 \x01(\v2\x19.lvmplane.agent.v1.ReportH\x00R\x06report\x12<\n" +
@@ -1239,7 +1263,7 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\x04step\"8\n" +
 	"\fConfirmation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
-	"\agranted\x18\x02 \x01(\bR\agranted\"\xc6\x03\n" +
+	"\agranted\x18\x02 \x01(\bR\agranted\"\xf4\x03\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\rwipeable_disk\x18\x02 \x01(\tH\x00R\fwipeableDisk\x12+\n" +
@@ -1253,9 +1277,10 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"receivable\x18\b \x01(\v2\".lvmplane.agent.v1.ReceivableQueryH\x00R\n" +
 	"receivable\x12?\n" +
-	"\brollback\x18( \x01(\v2!.lvmplane.agent.v1.RollBackVolumeH\x00R\brollbackB\n" +
+	"\brollback\x18( \x01(\v2!.lvmplane.agent.v1.RollBackVolumeH\x00R\brollback\x12,\n" +
+	"\x02io\x18\x1e \x01(\v2\x1a.lvmplane.agent.v1.IoQueryH\x00R\x02ioB\n" +
 	"\n" +
-	"\bquestion\"\x80\x03\n" +
+	"\bquestion\"\xad\x03\n" +
 	"\x06Answer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\aproblem\x18\x02 \x01(\v2\x1a.lvmplane.agent.v1.ProblemR\aproblem\x12%\n" +
@@ -1263,7 +1288,8 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\x06volume\x18\x04 \x01(\v2 .lvmplane.agent.v1.LogicalVolumeR\x06volume\x12@\n" +
 	"\areports\x18\x05 \x03(\v2&.lvmplane.agent.v1.Answer.ReportsEntryR\areports\x12\x18\n" +
 	"\amessage\x18\x06 \x01(\tR\amessage\x127\n" +
-	"\bsendable\x18\a \x01(\v2\x1b.lvmplane.agent.v1.SendableR\bsendable\x1a:\n" +
+	"\bsendable\x18\a \x01(\v2\x1b.lvmplane.agent.v1.SendableR\bsendable\x12+\n" +
+	"\x02io\x18\x1e \x01(\v2\x1b.lvmplane.agent.v1.IoSampleR\x02io\x1a:\n" +
 	"\fReportsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012[\n" +
@@ -1308,10 +1334,12 @@ var file_lvmplane_agent_v1_agent_proto_goTypes = []any{
 	(*SendableQuery)(nil),       // 21: lvmplane.agent.v1.SendableQuery
 	(*ReceivableQuery)(nil),     // 22: lvmplane.agent.v1.ReceivableQuery
 	(*RollBackVolume)(nil),      // 23: lvmplane.agent.v1.RollBackVolume
-	(*Problem)(nil),             // 24: lvmplane.agent.v1.Problem
-	(*v1.Disk)(nil),             // 25: lvmplane.v1.Disk
-	(*LogicalVolume)(nil),       // 26: lvmplane.agent.v1.LogicalVolume
-	(*Sendable)(nil),            // 27: lvmplane.agent.v1.Sendable
+	(*IoQuery)(nil),             // 24: lvmplane.agent.v1.IoQuery
+	(*Problem)(nil),             // 25: lvmplane.agent.v1.Problem
+	(*v1.Disk)(nil),             // 26: lvmplane.v1.Disk
+	(*LogicalVolume)(nil),       // 27: lvmplane.agent.v1.LogicalVolume
+	(*Sendable)(nil),            // 28: lvmplane.agent.v1.Sendable
+	(*IoSample)(nil),            // 29: lvmplane.agent.v1.IoSample
 }
 var file_lvmplane_agent_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: lvmplane.agent.v1.SyncRequest.hello:type_name -> lvmplane.agent.v1.Hello
@@ -1338,18 +1366,20 @@ var file_lvmplane_agent_v1_agent_proto_depIdxs = []int32{
 	21, // 21: lvmplane.agent.v1.Query.sendable:type_name -> lvmplane.agent.v1.SendableQuery
 	22, // 22: lvmplane.agent.v1.Query.receivable:type_name -> lvmplane.agent.v1.ReceivableQuery
 	23, // 23: lvmplane.agent.v1.Query.rollback:type_name -> lvmplane.agent.v1.RollBackVolume
-	24, // 24: lvmplane.agent.v1.Answer.problem:type_name -> lvmplane.agent.v1.Problem
-	25, // 25: lvmplane.agent.v1.Answer.disk:type_name -> lvmplane.v1.Disk
-	26, // 26: lvmplane.agent.v1.Answer.volume:type_name -> lvmplane.agent.v1.LogicalVolume
-	13, // 27: lvmplane.agent.v1.Answer.reports:type_name -> lvmplane.agent.v1.Answer.ReportsEntry
-	27, // 28: lvmplane.agent.v1.Answer.sendable:type_name -> lvmplane.agent.v1.Sendable
-	0,  // 29: lvmplane.agent.v1.AgentService.Sync:input_type -> lvmplane.agent.v1.SyncRequest
-	1,  // 30: lvmplane.agent.v1.AgentService.Sync:output_type -> lvmplane.agent.v1.SyncResponse
-	30, // [30:31] is the sub-list for method output_type
-	29, // [29:30] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	24, // 24: lvmplane.agent.v1.Query.io:type_name -> lvmplane.agent.v1.IoQuery
+	25, // 25: lvmplane.agent.v1.Answer.problem:type_name -> lvmplane.agent.v1.Problem
+	26, // 26: lvmplane.agent.v1.Answer.disk:type_name -> lvmplane.v1.Disk
+	27, // 27: lvmplane.agent.v1.Answer.volume:type_name -> lvmplane.agent.v1.LogicalVolume
+	13, // 28: lvmplane.agent.v1.Answer.reports:type_name -> lvmplane.agent.v1.Answer.ReportsEntry
+	28, // 29: lvmplane.agent.v1.Answer.sendable:type_name -> lvmplane.agent.v1.Sendable
+	29, // 30: lvmplane.agent.v1.Answer.io:type_name -> lvmplane.agent.v1.IoSample
+	0,  // 31: lvmplane.agent.v1.AgentService.Sync:input_type -> lvmplane.agent.v1.SyncRequest
+	1,  // 32: lvmplane.agent.v1.AgentService.Sync:output_type -> lvmplane.agent.v1.SyncResponse
+	32, // [32:33] is the sub-list for method output_type
+	31, // [31:32] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_agent_v1_agent_proto_init() }
@@ -1359,6 +1389,7 @@ func file_lvmplane_agent_v1_agent_proto_init() {
 	}
 	file_lvmplane_agent_v1_backup_proto_init()
 	file_lvmplane_agent_v1_desired_proto_init()
+	file_lvmplane_agent_v1_io_proto_init()
 	file_lvmplane_agent_v1_observed_proto_init()
 	file_lvmplane_agent_v1_transfer_proto_init()
 	file_lvmplane_agent_v1_agent_proto_msgTypes[0].OneofWrappers = []any{
@@ -1392,6 +1423,7 @@ func file_lvmplane_agent_v1_agent_proto_init() {
 		(*Query_Sendable)(nil),
 		(*Query_Receivable)(nil),
 		(*Query_Rollback)(nil),
+		(*Query_Io)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -27,6 +27,8 @@ type Mount struct {
 	FSType string
 	// Flags are the mount's own, such as "ro" and "noatime".
 	Flags []string
+	// Subtree means that the mount shows less than its whole file system.
+	Subtree bool
 	// Halted means that the file system has stopped taking writes although this mount allows them.
 	Halted bool
 }
@@ -59,7 +61,7 @@ func Read() (Table, error) {
 	}
 	table := make(Table, len(infos))
 	for i, info := range infos {
-		m := Mount{Path: info.Mountpoint, FSType: info.FSType, Flags: strings.Split(info.Options, ",")}
+		m := Mount{Path: info.Mountpoint, FSType: info.FSType, Flags: strings.Split(info.Options, ","), Subtree: info.Root != "/"}
 		switch {
 		case info.FSType == "btrfs": // It has device numbers of its own.
 			m.Device = blockdev.At(info.Source)

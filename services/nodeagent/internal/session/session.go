@@ -94,11 +94,18 @@ func (s *Session) Receive(message *agentv1.SyncResponse) bool {
 }
 
 func (s *Session) add(r *Request) *Request {
-	r.session = s
-	r.ctx, r.end = context.WithCancel(s.ctx)
-	s.inbox = append(s.inbox, r)
+	s.inbox = append(s.inbox, s.own(r))
 	return r
 }
+
+func (s *Session) own(r *Request) *Request {
+	r.session = s
+	r.ctx, r.end = context.WithCancel(s.ctx)
+	return r
+}
+
+// Unqueued returns the request for a query that the caller answers itself, in place of giving it to Receive.
+func (s *Session) Unqueued(query *agentv1.Query) *Request { return s.own(&Request{Query: query}) }
 
 func (s *Session) forget(id string) {
 	if r := s.orders[id]; r != nil {
