@@ -90,6 +90,9 @@ const (
 	VolumeDeleteKept = "DeleteKept"
 )
 
+// NeedsConfirming is the reason of a volume whose delete a recovery has stopped.
+const NeedsConfirming = "NeedsConfirming"
+
 // States of an unhealthy volume.
 const (
 	HealthDegraded     = "Degraded"

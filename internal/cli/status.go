@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
@@ -104,25 +107,43 @@ func describeNode(ctx context.Context, c *client.Client, name string) (string, e
 
 func (a *app) describeVolume(ctx context.Context, c *client.Client, name string) (string, error) {
 	response, err := c.Volumes.GetVolume(ctx, &v1.GetVolumeRequest{Volume: name, ById: a.ByID})
-	if err != nil {
-		return "", err
-	}
-	volume := response.GetVolume()
-	node, err := nodeIfAny(ctx, c, volume.GetNode())
-	if err != nil {
-		return "", err
-	}
-	snapshots, err := c.SnapshotSource(&v1.VolumeFilter{Node: volume.GetNode(), SourceId: volume.GetId()}).List(ctx)
-	return view.DescribeVolume(volume, node, snapshots, time.Now()), err
+	return describeFound(ctx, response.GetVolume(), err, c.VolumeSource(&v1.VolumeFilter{Name: name, ById: a.ByID}), func(volume *v1.Volume) (string, error) {
+		node, err := nodeIfAny(ctx, c, volume.GetNode())
+		if err != nil {
+			return "", err
+		}
+		snapshots, err := c.SnapshotSource(&v1.VolumeFilter{Node: volume.GetNode(), SourceId: volume.GetId()}).List(ctx)
+		return view.DescribeVolume(volume, node, snapshots, time.Now()), err
+	})
 }
 
 func (a *app) describeSnapshot(ctx context.Context, c *client.Client, name string) (string, error) {
 	response, err := c.Volumes.GetSnapshot(ctx, &v1.GetSnapshotRequest{Snapshot: name, ById: a.ByID})
-	if err != nil {
-		return "", err
+	return describeFound(ctx, response.GetSnapshot(), err, c.SnapshotSource(&v1.VolumeFilter{Name: name, ById: a.ByID}), func(snapshot *v1.Snapshot) (string, error) {
+		node, err := nodeIfAny(ctx, c, snapshot.GetNode())
+		return view.DescribeSnapshot(snapshot, node, time.Now()), err
+	})
+}
+
+// describeFound describes what a lookup has found, or else all that a list has under that name.
+// What is being deleted has given up its name, so only the list finds it.
+func describeFound[T proto.Message](ctx context.Context, found T, lookupErr error, named client.Source[T], describe func(T) (string, error)) (string, error) {
+	if lookupErr == nil {
+		return describe(found)
+	} else if connect.CodeOf(lookupErr) != connect.CodeNotFound {
+		return "", lookupErr
 	}
-	node, err := nodeIfAny(ctx, c, response.GetSnapshot().GetNode())
-	return view.DescribeSnapshot(response.GetSnapshot(), node, time.Now()), err
+	items, err := named.List(ctx)
+	if err != nil || len(items) == 0 {
+		return "", cmp.Or(err, lookupErr)
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		if texts[i], err = describe(item); err != nil {
+			return "", err
+		}
+	}
+	return strings.Join(texts, "\n\n"), nil
 }
 
 func nodeIfAny(ctx context.Context, c *client.Client, name string) (*v1.Node, error) {

@@ -524,9 +524,11 @@ type VolumeCounts struct {
 	Unclaimed int64                  `protobuf:"varint,6,opt,name=unclaimed,proto3" json:"unclaimed,omitempty"`
 	// Deletes that wait for a removed node or a volume group to return. They are not counted above.
 	// It is unset if the control plane can neither list nor forget them.
-	KeptDeletes   *int64 `protobuf:"varint,7,opt,name=kept_deletes,json=keptDeletes,proto3,oneof" json:"kept_deletes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	KeptDeletes *int64 `protobuf:"varint,7,opt,name=kept_deletes,json=keptDeletes,proto3,oneof" json:"kept_deletes,omitempty"`
+	// Those that are Deleting with the reason "NeedsConfirming". Each holds its space until it is deleted again.
+	UnconfirmedDeletes int64 `protobuf:"varint,20,opt,name=unconfirmed_deletes,json=unconfirmedDeletes,proto3" json:"unconfirmed_deletes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *VolumeCounts) Reset() {
@@ -604,6 +606,13 @@ func (x *VolumeCounts) GetUnclaimed() int64 {
 func (x *VolumeCounts) GetKeptDeletes() int64 {
 	if x != nil && x.KeptDeletes != nil {
 		return *x.KeptDeletes
+	}
+	return 0
+}
+
+func (x *VolumeCounts) GetUnconfirmedDeletes() int64 {
+	if x != nil {
+		return x.UnconfirmedDeletes
 	}
 	return 0
 }
@@ -1226,7 +1235,7 @@ const file_lvmplane_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"unselected\x18\x05 \x01(\x05R\n" +
 	"unselected\x12\x1c\n" +
-	"\tsimulated\x18\x06 \x01(\x05R\tsimulated\"\xe9\x01\n" +
+	"\tsimulated\x18\x06 \x01(\x05R\tsimulated\"\x9a\x02\n" +
 	"\fVolumeCounts\x12\x18\n" +
 	"\avolumes\x18\x01 \x01(\x03R\avolumes\x12\x1c\n" +
 	"\tsnapshots\x18\x02 \x01(\x03R\tsnapshots\x12\x12\n" +
@@ -1234,7 +1243,8 @@ const file_lvmplane_v1_cluster_proto_rawDesc = "" +
 	"\amissing\x18\x04 \x01(\x03R\amissing\x12\x1c\n" +
 	"\tunhealthy\x18\x05 \x01(\x03R\tunhealthy\x12\x1c\n" +
 	"\tunclaimed\x18\x06 \x01(\x03R\tunclaimed\x12&\n" +
-	"\fkept_deletes\x18\a \x01(\x03H\x00R\vkeptDeletes\x88\x01\x01B\x0f\n" +
+	"\fkept_deletes\x18\a \x01(\x03H\x00R\vkeptDeletes\x88\x01\x01\x12/\n" +
+	"\x13unconfirmed_deletes\x18\x14 \x01(\x03R\x12unconfirmedDeletesB\x0f\n" +
 	"\r_kept_deletes\"\x13\n" +
 	"\x11GetClusterRequest\"e\n" +
 	"\x12GetClusterResponse\x12.\n" +

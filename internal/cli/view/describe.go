@@ -94,7 +94,8 @@ func DescribeVolume(v *v1.Volume, node *v1.Node, snapshots []*v1.Snapshot, now t
 		"Labels", render.Labels(v.GetLabels()),
 		"Created", moment(v.GetCreateTime(), now),
 		"Record", when(v.GetRecovered(), "rebuilt from the tags on the disk"))
-	writeProblems(&b, volumeProblems("volume", v.GetName(), v.GetNode(), v.GetState(), v.GetHealth(), v.GetUnclaimed()))
+	writeProblems(&b, append(deleteProblems("volume", v.GetId(), v.GetReason()),
+		volumeProblems("volume", v.GetName(), v.GetNode(), v.GetState(), v.GetHealth(), v.GetUnclaimed())...))
 	if len(snapshots) > 0 {
 		section(&b, "Snapshots", Snapshots().Table(snapshots, false, now))
 	}
@@ -119,7 +120,8 @@ func DescribeSnapshot(s *v1.Snapshot, node *v1.Node, now time.Time) string {
 		"Labels", render.Labels(s.GetLabels()),
 		"Created", moment(s.GetCreateTime(), now),
 		"Record", when(s.GetRecovered(), "rebuilt from the tags on the disk"))
-	writeProblems(&b, volumeProblems("snapshot", s.GetName(), s.GetNode(), s.GetState(), s.GetHealth(), false))
+	writeProblems(&b, append(deleteProblems("snapshot", s.GetId(), s.GetReason()),
+		volumeProblems("snapshot", s.GetName(), s.GetNode(), s.GetState(), s.GetHealth(), false)...))
 	return b.String()
 }
 

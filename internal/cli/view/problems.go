@@ -74,6 +74,9 @@ func Problems(c *v1.Cluster, nodes []*v1.Node) []Problem {
 	if n := v.GetUnhealthy(); n > 0 {
 		add("find them with lvmplane get volumes, then lvmplane describe volume NAME", render.Count(n, "volume")+" unhealthy")
 	}
+	if n := v.GetUnconfirmedDeletes(); n > 0 {
+		add("lvmplane get volumes --state Deleting, then lvmplane describe volume NAME", render.Count(n, "delete")+" stopped by a recovery, holding space until confirmed")
+	}
 	if n := v.GetUnclaimed(); n > 0 {
 		add("lvmplane get volumes --unclaimed, then lvmplane volume delete --unclaimed", render.Count(n, "volume")+" unclaimed, holding space")
 	}
@@ -171,6 +174,14 @@ func volumeProblems(kind, name, node, state string, health *v1.Health, unclaimed
 		add("bind it again with lvmplane volume manifests "+name+", or free its space: "+remove, "no PersistentVolume refers to it")
 	}
 	return problems
+}
+
+// deleteProblems says how to finish a delete that a recovery has stopped. Its name no longer finds it.
+func deleteProblems(kind, id, reason string) []Problem {
+	if reason != api.NeedsConfirming {
+		return nil
+	}
+	return []Problem{{"its delete was stopped by a recovery, and does not go on by itself", "confirm it: lvmplane " + kind + " delete --by-id " + id}}
 }
 
 func writeProblems(b *strings.Builder, problems []Problem) {

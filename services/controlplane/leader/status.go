@@ -105,6 +105,7 @@ func (l *Leader) clusterView() *v1.Cluster {
 		Volumes: &v1.VolumeCounts{
 			Volumes: counts.Listed[volumes.KindVolume], Snapshots: counts.Listed[volumes.KindSnapshot],
 			Lost: counts.Lost, Missing: counts.Missing, Unhealthy: counts.Unhealthy, Unclaimed: counts.Unclaimed, KeptDeletes: new(counts.KeptDeletes()),
+			UnconfirmedDeletes: counts.Unconfirmed,
 		},
 	}
 	if s := l.cluster.Spec(); s != nil {

@@ -40,6 +40,8 @@ type Counts struct {
 	// Listed counts each Kind.
 	Listed                              [2]int64
 	Lost, Missing, Unhealthy, Unclaimed int64
+	// Unconfirmed counts the deletes that a recovery has stopped.
+	Unconfirmed int64
 	// LiveByClass leaves out those that are certain to go.
 	LiveByClass              map[string]int
 	ListedByNode, LostByNode map[string]int
@@ -76,6 +78,9 @@ func (c *Counts) add(v *Volume, s status, sign int) {
 	}
 	if s.healthReason != "" {
 		c.Unhealthy += n
+	}
+	if s.reason == api.NeedsConfirming {
+		c.Unconfirmed += n
 	}
 	if s.unclaimed {
 		c.Unclaimed += n
@@ -127,7 +132,7 @@ func (t *Table) stateOf(v *Volume, at Location) (state, reason, message string) 
 	case lost:
 		return api.VolumeLost, "NodeRemoved", "its node was removed; the volume is Ready again if the node returns with its disks"
 	case phase == Deleting && t.Void(v):
-		return api.VolumeDeleting, "NeedsConfirming", "it was being deleted when the store was lost or restored; delete it again, by id, to finish"
+		return api.VolumeDeleting, api.NeedsConfirming, "it was being deleted when the store was lost or restored; delete it again, by id, to finish"
 	case phase == Deleting && reason == "" && !v.rec.GetThin() && v.rec.GetErase():
 		return api.VolumeDeleting, "Erasing", "its space is held until it has been zeroed"
 	case phase == Deleting, phase == DeleteAsked:
