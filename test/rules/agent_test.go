@@ -9,6 +9,7 @@ func TestAgentLayers(t *testing.T) {
 		"metrics":   nil,
 		"jobs":      nil,
 		"lvmconf":   nil,
+		"process":   nil,
 		"segments":  nil,
 		"iostat":    nil,
 		"inventory": {"metrics"},

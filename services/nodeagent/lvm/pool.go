@@ -156,17 +156,5 @@ func (r *Runner) CheckCommand() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, command := lvmconf.Parse(string(text)), []string{"thin_check"}
-	if program, set := settings["global/thin_check_executable"]; set {
-		command[0] = strings.Trim(program, `"`)
-	}
-	if command[0] == "" {
-		return nil, nil
-	}
-	for _, option := range []string{"--skip-mappings", "--super-block-only", "--ignore-non-fatal-errors"} {
-		if strings.Contains(settings["global/thin_check_options"], option) {
-			command = append(command, option)
-		}
-	}
-	return command, nil
+	return lvmconf.Parse(string(text)).CheckCommand(), nil
 }

@@ -12,14 +12,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
-	"unicode"
 
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/process"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/udev"
 )
-
-// grace is how long a process gets to finish, or to heed a signal.
-const grace = 5 * time.Second
 
 // Error is a command that ran to its end and failed. Any other error from a
 // Runner means that it was cut short, or never started.
@@ -67,11 +63,11 @@ func (r *Runner) run(ctx context.Context, c call) ([]byte, error) {
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, grace
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, process.Grace
 	if c.stdout != nil {
 		cmd.Stdout = c.stdout
 	}
-	cmd.Env, cmd.SysProcAttr = r.environment(c), processAttributes(c.interruptible)
+	cmd.Env, cmd.SysProcAttr = r.environment(c), process.Attributes(c.interruptible)
 
 	started, done := make(chan error, 1), make(chan error, 1)
 	if !c.killable() {
@@ -98,14 +94,14 @@ func (r *Runner) run(ctx context.Context, c call) ([]byte, error) {
 	select {
 	case err = <-done:
 	case <-ctx.Done():
-		stop(cmd.Process.Pid, done, c.signals(ctx.Err()))
+		process.Stop(cmd.Process.Pid, done, c.signals(ctx.Err()))
 		return nil, fmt.Errorf("%s did not finish: %w", name, ctx.Err())
 	}
 	if c.stderr != nil {
 		*c.stderr = stderr.String()
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
-		return stdout.Bytes(), &Error{Command: name, Message: complaint(stderr.String(), exit)}
+		return stdout.Bytes(), &Error{Command: name, Message: process.Complaint(stderr.String(), exit)}
 	} else if err != nil {
 		return stdout.Bytes(), fmt.Errorf("%s: %w", name, err)
 	}
@@ -125,19 +121,6 @@ func (c call) signals(cause error) []syscall.Signal {
 		return []syscall.Signal{syscall.SIGTERM}
 	default:
 		return []syscall.Signal{0, syscall.SIGTERM}
-	}
-}
-
-// stop waits a little after each signal for a process to end. One that does not is left
-// running. It keeps its locks, so no later command sees its volume group half changed.
-func stop(pid int, done <-chan error, signals []syscall.Signal) {
-	for _, signal := range signals {
-		_ = syscall.Kill(-pid, signal) // it may have just ended
-		select {
-		case <-done: //nolint:errcheck // only its end is waited for
-			return
-		case <-time.After(grace):
-		}
 	}
 }
 
@@ -161,29 +144,4 @@ func (r *Runner) environment(c call) []string {
 		env = append(env, "LVM_SYSTEM_DIR="+r.options.Dir)
 	}
 	return udev.Node.Environment(env)
-}
-
-// complaint makes one printable line of what lvm2 wrote to its standard error.
-func complaint(stderr string, exit error) string {
-	const limit = 1000
-	var lines, warnings []string
-	for line := range strings.Lines(stderr) {
-		switch line = strings.TrimSpace(line); {
-		case line == "":
-		case strings.HasPrefix(line, "WARNING:"):
-			warnings = append(warnings, line)
-		case !slices.Contains(lines, line):
-			lines = append(lines, line)
-		}
-	}
-	if len(lines) == 0 {
-		lines = append(warnings, exit.Error())
-	}
-	text := strings.Join(lines, " ")
-	return strings.Map(func(c rune) rune {
-		if !unicode.IsPrint(c) {
-			return '?'
-		}
-		return c
-	}, text[:min(len(text), limit)])
 }

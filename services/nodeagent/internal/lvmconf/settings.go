@@ -41,3 +41,20 @@ func (s Settings) List(key string) []string {
 	}
 	return items
 }
+
+// CheckCommand returns the program that checks a pool's metadata, with those of its options that do not write, or nil.
+func (s Settings) CheckCommand() []string {
+	command := []string{"thin_check"}
+	if program, set := s["global/thin_check_executable"]; set {
+		command[0] = strings.Trim(program, `"`)
+	}
+	if command[0] == "" {
+		return nil
+	}
+	for _, option := range []string{"--skip-mappings", "--super-block-only", "--ignore-non-fatal-errors"} {
+		if strings.Contains(s["global/thin_check_options"], option) {
+			command = append(command, option)
+		}
+	}
+	return command
+}

@@ -1,10 +1,10 @@
-package lvm
+package process
 
 import "syscall"
 
-// processAttributes puts lvm2 in a process group of its own, so that a signal
+// Attributes puts lvm2 in a process group of its own, so that a signal
 // meant for the agent does not stop a change halfway.
-func processAttributes(interruptible bool) *syscall.SysProcAttr {
+func Attributes(interruptible bool) *syscall.SysProcAttr {
 	attributes := &syscall.SysProcAttr{Setpgid: true}
 	if interruptible {
 		attributes.Pdeathsig = syscall.SIGTERM
