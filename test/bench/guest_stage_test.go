@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +87,7 @@ func (n *guestNode) start(b *testing.B) {
 }
 
 // BenchmarkGuestReboot stages many thin volumes at once, from an inactive pool, against lvchange and mount typed for each.
+// Its floor is one lvchange for all, and then the mounts.
 func BenchmarkGuestReboot(b *testing.B) {
 	host.NeedGuest(b)
 	n := startGuestNode(b, "")
@@ -102,16 +104,23 @@ func BenchmarkGuestReboot(b *testing.B) {
 	}
 	defer shutDown()
 	options := map[string]string{"xfs": "nouuid"}[*stageFS] + ",defaults"
-	byHand := func() time.Duration {
+	byHand := func(perProcess int) time.Duration {
 		shutDown()
 		return timed(func() {
-			for _, v := range volumes {
-				n.lvm(b, "lvchange", "--activate", "y", "--ignoreactivationskip", group+"/"+v.ID)
-				host.Run(b, "mount", "-o", options, "/dev/"+group+"/"+v.ID, v.StagingPath)
+			for some := range slices.Chunk(volumes, perProcess) {
+				args := []string{"--activate", "y", "--ignoreactivationskip"}
+				for _, v := range some {
+					args = append(args, group+"/"+v.ID)
+				}
+				n.lvm(b, "lvchange", args...)
+				for _, v := range some {
+					host.Run(b, "mount", "-o", options, "/dev/"+group+"/"+v.ID, v.StagingPath)
+				}
 			}
 		})
 	}
-	byHand() // a clone's first mount copies what it writes to
+	plain, floor := func() time.Duration { return byHand(1) }, func() time.Duration { return byHand(len(volumes)) }
+	floor() // a clone's first mount copies what it writes to
 	compareWith(b, 1, func() time.Duration {
 		shutDown()
 		n.start(b)
@@ -124,7 +133,7 @@ func BenchmarkGuestReboot(b *testing.B) {
 			}
 			check(b, calls.Wait())
 		})
-	}, baseline{"plain", byHand})
+	}, baseline{"plain", plain}, baseline{"floor", floor})
 }
 
 // running reports whether some process's command line starts with these words.
