@@ -169,10 +169,7 @@ func BenchmarkGuestStageBeside(b *testing.B) {
 	beside := func(b *testing.B, begin func() (end func() bool)) {
 		const rounds = 3
 		var outlasted float64
-		stage := func() {
-			volume.Node = n.node
-			check(b, volume.Stage(b.Context()))
-		}
+		stage := func() { check(b, volume.Stage(b.Context())) }
 		compareWith(b, rounds, func() time.Duration {
 			end := begin()
 			took := timed(stage)
@@ -230,6 +227,9 @@ func BenchmarkGuestStageBeside(b *testing.B) {
 			check(b, os.WriteFile(while, nil, 0o600))
 			n.start(b)
 			n.Poll("the check", func() bool { return exists(begun) })
+			volume.Node = n.node
+			check(b, volume.Stage(b.Context())) // a new agent's first mount takes longer
+			check(b, volume.Unstage(b.Context()))
 			return func() bool {
 				check(b, os.Remove(while))
 				n.Poll("the pool", func() bool {
