@@ -45,4 +45,6 @@ const (
 	FeatureBackup = "backup"
 	// FeatureRollback says that the agent carries out RollBackVolume.
 	FeatureRollback = "rollback"
+	// FeatureSpace says that the agent measures its thin pools and trims their volumes.
+	FeatureSpace = "space"
 )

@@ -12,6 +12,7 @@ import (
 	"github.com/lvmplane/lvmplane/internal/cli/backupcmd"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/command"
+	"github.com/lvmplane/lvmplane/internal/cli/spacecmd"
 	"github.com/lvmplane/lvmplane/internal/cli/view"
 )
 
@@ -72,6 +73,6 @@ func (a *app) getCommand() *cobra.Command {
 		}
 	}
 	volumes.Flags().BoolVar(&filter.Unclaimed, "unclaimed", false, "only volumes whose PersistentVolume is gone or never came")
-	return command.Group("get", "List or watch the cluster, nodes, devices, volumes, snapshots, backups or operations",
-		cluster, nodes, devices, volumes, snapshots, backupcmd.GetBackups(a.App), backupcmd.GetSchedules(a.App), a.getOperationsCommand())
+	return command.Group("get", "List or watch the cluster, nodes, devices, pools, volumes, snapshots, backups or operations",
+		cluster, nodes, devices, spacecmd.GetPools(a.App), volumes, snapshots, backupcmd.GetBackups(a.App), backupcmd.GetSchedules(a.App), a.getOperationsCommand())
 }

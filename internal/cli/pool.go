@@ -10,6 +10,7 @@ import (
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/command"
 	"github.com/lvmplane/lvmplane/internal/cli/render"
+	"github.com/lvmplane/lvmplane/internal/cli/spacecmd"
 )
 
 type repairOptions struct {
@@ -36,7 +37,7 @@ None of the pool's volumes may be in use. Interrupting this command does not sto
 	repair.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
 	repair.Flags().BoolVar(&o.dryRun, "dry-run", false, "only say what is wrong, and check that the repair can start")
 	repair.Flags().BoolVar(&o.wait, "wait", true, "show the progress until the repair has finished")
-	cmd := command.Group("pool", "Repair thin pools", repair)
+	cmd := command.Group("pool", "Trim or repair thin pools", spacecmd.Trim(a.App), repair)
 	cmd.Aliases = []string{"pools"}
 	return cmd
 }

@@ -64,6 +64,8 @@ type Class struct {
 	Overprovision int64
 	// Pool is nil for a thick class.
 	Pool *agentv1.PoolConfig
+	// TrimInterval is zero for never, and for a thick class.
+	TrimInterval time.Duration
 	// Layout is never nil.
 	Layout     *agentv1.LayoutConfig
 	SpareBytes int64
@@ -178,6 +180,7 @@ func resolveClass(dc *v1.DeviceClass) *Class {
 	c.DeleteLostClaimsAfter, _ = time.ParseDuration(dc.GetDeleteLostClaimsAfter())
 	if pool := dc.GetThinPool(); pool != nil {
 		c.Overprovision = int64(cmp.Or(pool.GetOverprovisionRatio(), DefaultOverprovision))
+		c.TrimInterval = resolveTrimInterval(pool.GetTrimInterval())
 		c.Pool = &agentv1.PoolConfig{
 			SizePercent:   cmp.Or(pool.GetSizePercent(), DefaultSizePercent),
 			ChunkBytes:    bytesOf(pool.GetChunkSize()),

@@ -49,7 +49,7 @@ func TestResolveKeepsWhatIsGiven(t *testing.T) {
 		Name: "fast", FSType: "ext4", MkfsOptions: []string{"-m", "0", "-O", "^has_journal"}, Overprovision: 5,
 		Pool:       &agentv1.PoolConfig{SizePercent: 80, ChunkBytes: 256 << 10, MetadataBytes: 1 << 30},
 		Layout:     &agentv1.LayoutConfig{Type: "raid10", Stripes: 3, Mirrors: 1, StripeBytes: 128 << 10},
-		SpareBytes: 1536 << 20, DeleteLostClaimsAfter: 90 * time.Minute,
+		SpareBytes: 1536 << 20, DeleteLostClaimsAfter: 90 * time.Minute, TrimInterval: 6 * time.Hour,
 		StorageClasses: []*v1.StorageClass{{
 			Name: "fast", Default: true, ReclaimPolicy: "Retain", VolumeBindingMode: "Immediate", MountOptions: []string{"noatime"},
 			Labels:     map[string]string{"backup": "yes"},

@@ -133,6 +133,7 @@ func (ps *Problems) thinPool(classAt string, dc *v1.DeviceClass) {
 	if size, ok := ps.size(at+".metadataSize", pool.GetMetadataSize()); ok && (size < 2*quantity.Mi || size > 16*quantity.Gi) {
 		ps.add(at+".metadataSize", "%s is not from 2Mi to 16Gi", quote(pool.GetMetadataSize()))
 	}
+	ps.trimInterval(at+".trimInterval", pool.GetTrimInterval())
 	if pool.GetExisting() == "" {
 		return
 	}

@@ -4,6 +4,7 @@ package trouble
 
 import (
 	"slices"
+	"time"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
@@ -29,7 +30,11 @@ const (
 	Failed
 	FillingPool
 	FillingMetadataArea
+	PoolFullSoon
 )
+
+// fullSoon is the time until full below which a pool that keeps growing is in trouble.
+const fullSoon = 6 * time.Hour
 
 // Group returns the gravest thing that is wrong with a volume group.
 func Group(g *v1.VolumeGroup) Cause {
@@ -48,6 +53,8 @@ func Group(g *v1.VolumeGroup) Cause {
 		return FillingPool
 	case MetadataAreaFilling(g):
 		return FillingMetadataArea
+	case poolFullSoon(g.GetThinPool().GetTrend()):
+		return PoolFullSoon
 	}
 	return None
 }
@@ -55,6 +62,10 @@ func Group(g *v1.VolumeGroup) Cause {
 // PoolFilling reports whether a thin pool's data or metadata is past the point at which it should have grown.
 func PoolFilling(p *v1.PoolStatus) bool {
 	return above(p.GetUsedBytes(), p.GetSizeBytes(), 0.82) || above(p.GetMetadataUsedBytes(), p.GetMetadataSizeBytes(), 0.7)
+}
+
+func poolFullSoon(t *v1.PoolTrend) bool {
+	return t.GetEstablished() && t.SecondsUntilFull != nil && float64(t.GetSecondsUntilFull()) < fullSoon.Seconds()
 }
 
 // MetadataAreaFilling reports whether lvm2 has little room left to describe more volumes.

@@ -43,7 +43,7 @@ func TestIdleNodeIsQuiet(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, n *node) {
 		n.Do(Create(n.Build(Thin("thin", 90, "n-disk-1")), "a", gi))
 		n.Do(Create(n.Build(Thick("thick", "n-disk-2")), "b", gi))
-		pass(2 * time.Minute)
+		pass(6 * time.Minute) // the pool's trend is known after five
 		if steps := n.ran(); !slices.Contains(steps, "vgcfgbackup") {
 			t.Errorf("no backup was made: %v", steps)
 		}

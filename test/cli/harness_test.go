@@ -154,6 +154,8 @@ var varying = []struct {
 	{regexp.MustCompile(`\b(\d+m)?\d+s\b|\b\d+m\b`), "AGE"},
 	{regexp.MustCompile(`\b\w{6}(-\w{4}){5}-\w{6}\b`), "UUID"},
 	{regexp.MustCompile(`(\S) {3,}`), "$1   "},
+	// A new volume's pool is measured a few seconds later.
+	{regexp.MustCompile(`(vol-ID   |In the pool: +)(unknown|0, of which deleting it frees 0|0)`), "${1}EMPTY"},
 }
 
 // replay runs the commands in a transcript, each on a line that starts with "$ lvmplane", and compares

@@ -22,6 +22,7 @@ import (
 type scripted struct {
 	rpc.UnimplementedOperationServiceHandler
 	rpc.UnimplementedNodeServiceHandler
+	rpc.UnimplementedPoolServiceHandler
 	states []*v1.Operation
 
 	mu      sync.Mutex

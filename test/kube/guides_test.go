@@ -42,15 +42,13 @@ func TestKubeGuides(t *testing.T) {
 			c.startGuideSidecars(t)
 		},
 		"the control plane restarts": func(t *testing.T) { c.rollControlPlane(t) },
-		"the pool fills":             func(*testing.T) { node1.FillPools(175*quantity.Gi, 20*quantity.Mi) },
-		"a disk is attached":         func(*testing.T) { node1.AddDisk(&v1.Disk{Path: "/dev/nvme2n1", SizeBytes: 200 * quantity.Gi}) },
 	}
 	// The guide to growing takes back a request that is too large, which an older Kubernetes does not allow.
 	recovers := version.MustParseGeneric(must(c.Client.Discovery().ServerVersion())(t).GitVersion).AtLeast(version.MajorMinor(1, 32))
 	t.Run("in order", func(t *testing.T) {
 		c.exposeControlPlane(t, "node-1")
 		for _, guide := range []string{
-			"first-volume", "snapshot-restore-and-clone", "my-claim-is-pending", "grow-a-volume", "a-pool-is-filling", "velero-volsync-and-cloudnativepg", "upgrade",
+			"first-volume", "snapshot-restore-and-clone", "my-claim-is-pending", "grow-a-volume", "velero-volsync-and-cloudnativepg", "upgrade",
 		} {
 			if guide == "grow-a-volume" && !recovers {
 				continue

@@ -184,8 +184,9 @@ func TestGuestTransferCorners(t *testing.T) {
 		host.Run(t, "dmsetup", "message", from.poolDevice(), "0", "reserve_metadata_snap")
 		uuid := strings.TrimSpace(from.lvm("lvs", "--noheadings", "-o", "lv_uuid", from.g.GetName()+"/"+from.g.GetThinPool().GetName()))
 		check(t, os.WriteFile(filepath.Join(from.Config.StateDir, "lvm", "metadata-snapshot."+uuid), nil, 0o600))
-		restart()
+		from.restart() // The check comes at once, since the agent soon takes a snapshot of its own to measure the pool.
 		equal(t, "the metadata snapshot", from.poolStatus()[3], "-")
+		to.restart()
 
 		check(t, os.WriteFile(file, []byte("a secret that came late"), 0o600))
 		check(t, volume(from).Unstage(t.Context()))

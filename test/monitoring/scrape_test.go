@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
@@ -52,6 +53,7 @@ func troubled(t *testing.T) []target {
 	sick.Host = simhost.New("sick", 10*quantity.Gi, 10*quantity.Gi)
 	sick.Configure = func(cfg *nodeagent.Config) {
 		cfg.HTTP, cfg.Metrics, cfg.VolumeMetrics = agentHTTP, prometheus.NewRegistry(), true
+		cfg.ScanInterval = 200 * time.Millisecond // a trend needs five scans
 	}
 	sick.Start()
 	gone := c.AddSimulated("gone", 10*quantity.Gi, 10*quantity.Gi)
@@ -83,7 +85,7 @@ schedules: [{name: yearly, cron: "@yearly", volumes: {}, store: offsite, keep: {
 	sick.Host.FillPools(pool.GetSizeBytes()*95/100, pool.GetMetadataSizeBytes()*85/100)
 	c.WaitNodes("a full pool on a degraded array", func(nodes map[string]*v1.Node) bool {
 		g := nodes["sick"].GetVolumeGroups()[0]
-		return g.GetRaid().GetDegraded() && g.GetThinPool().GetUsedBytes() > g.GetThinPool().GetSizeBytes()/2
+		return g.GetRaid().GetDegraded() && g.GetThinPool().GetUsedBytes() > g.GetThinPool().GetSizeBytes()/2 && g.GetThinPool().GetTrend() != nil
 	})
 	c.WaitCondition("Degraded", "True")
 	c.WaitCluster("a schedule with volumes, and a store that has failed", func(cluster *v1.Cluster) bool {

@@ -20,6 +20,7 @@ func TestAgentLayers(t *testing.T) {
 		"pools":     {"executor", "inventory", "jobs", "usage"},
 		"reconcile": {"executor", "inventory", "jobs", "pools", "session", "usage"},
 		"copier":    {"executor", "inventory", "pools", "usage"},
+		"space":     {"inventory", "jobs", "published"},
 		"peer":      nil,
 		"transfers": {"copier", "executor", "inventory", "jobs", "metrics", "peer", "pools", "usage"},
 		"backups":   {"copier", "inventory", "jobs", "session"},

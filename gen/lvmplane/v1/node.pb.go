@@ -606,7 +606,9 @@ type PoolStatus struct {
 	// When one of its volumes was last trimmed, since the node's agent started.
 	TrimTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=trim_time,json=trimTime,proto3" json:"trim_time,omitempty"`
 	// Why it is not being measured, "NotMeasured", or a trim has failed, "TrimFailed".
-	Warnings      []*Warning `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []*Warning `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// How many of its volumes have yet to be trimmed for a call of TrimPool.
+	TrimsPending  int32 `protobuf:"varint,12,opt,name=trims_pending,json=trimsPending,proto3" json:"trims_pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -718,6 +720,13 @@ func (x *PoolStatus) GetWarnings() []*Warning {
 	return nil
 }
 
+func (x *PoolStatus) GetTrimsPending() int32 {
+	if x != nil {
+		return x.TrimsPending
+	}
+	return 0
+}
+
 // PoolTrend is how a thin pool's data has grown over the last hour.
 type PoolTrend struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -725,7 +734,7 @@ type PoolTrend struct {
 	BytesPerHour int64 `protobuf:"varint,1,opt,name=bytes_per_hour,json=bytesPerHour,proto3" json:"bytes_per_hour,omitempty"`
 	// How long it takes at that rate to fill max_size_bytes. Absent if it is not growing, or that takes over a year.
 	SecondsUntilFull *int64 `protobuf:"varint,2,opt,name=seconds_until_full,json=secondsUntilFull,proto3,oneof" json:"seconds_until_full,omitempty"`
-	// The node has watched the pool for half an hour or more.
+	// The node has watched the pool for half an hour or more, and it grew in each third of that time. One burst of writes does not set it.
 	Established   bool `protobuf:"varint,3,opt,name=established,proto3" json:"established,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2750,7 +2759,7 @@ const file_lvmplane_v1_node_proto_rawDesc = "" +
 	"\x13metadata_size_bytes\x18\v \x01(\x03R\x11metadataSizeBytes\x12.\n" +
 	"\x13metadata_free_bytes\x18\f \x01(\x03R\x11metadataFreeBytes\x12\x14\n" +
 	"\x05owner\x18\r \x01(\tR\x05owner\x12\x1a\n" +
-	"\bexisting\x18\x0e \x01(\bR\bexisting\"\xdd\x03\n" +
+	"\bexisting\x18\x0e \x01(\bR\bexisting\"\x82\x04\n" +
 	"\n" +
 	"PoolStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
@@ -2767,7 +2776,8 @@ const file_lvmplane_v1_node_proto_rawDesc = "" +
 	"\fmeasure_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\vmeasureTime\x127\n" +
 	"\ttrim_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\btrimTime\x120\n" +
-	"\bwarnings\x18\v \x03(\v2\x14.lvmplane.v1.WarningR\bwarnings\"\x9d\x01\n" +
+	"\bwarnings\x18\v \x03(\v2\x14.lvmplane.v1.WarningR\bwarnings\x12#\n" +
+	"\rtrims_pending\x18\f \x01(\x05R\ftrimsPending\"\x9d\x01\n" +
 	"\tPoolTrend\x12$\n" +
 	"\x0ebytes_per_hour\x18\x01 \x01(\x03R\fbytesPerHour\x121\n" +
 	"\x12seconds_until_full\x18\x02 \x01(\x03H\x00R\x10secondsUntilFull\x88\x01\x01\x12 \n" +

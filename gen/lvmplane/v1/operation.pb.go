@@ -1157,6 +1157,95 @@ func (x *RepairPoolResponse) GetMessage() string {
 	return ""
 }
 
+type TrimPoolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Empty: all of the node's thin classes.
+	DeviceClass   string `protobuf:"bytes,2,opt,name=device_class,json=deviceClass,proto3" json:"device_class,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimPoolRequest) Reset() {
+	*x = TrimPoolRequest{}
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimPoolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimPoolRequest) ProtoMessage() {}
+
+func (x *TrimPoolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimPoolRequest.ProtoReflect.Descriptor instead.
+func (*TrimPoolRequest) Descriptor() ([]byte, []int) {
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *TrimPoolRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TrimPoolRequest) GetDeviceClass() string {
+	if x != nil {
+		return x.DeviceClass
+	}
+	return ""
+}
+
+type TrimPoolResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimPoolResponse) Reset() {
+	*x = TrimPoolResponse{}
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimPoolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimPoolResponse) ProtoMessage() {}
+
+func (x *TrimPoolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_v1_operation_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimPoolResponse.ProtoReflect.Descriptor instead.
+func (*TrimPoolResponse) Descriptor() ([]byte, []int) {
+	return file_lvmplane_v1_operation_proto_rawDescGZIP(), []int{17}
+}
+
 var File_lvmplane_v1_operation_proto protoreflect.FileDescriptor
 
 const file_lvmplane_v1_operation_proto_rawDesc = "" +
@@ -1264,15 +1353,20 @@ const file_lvmplane_v1_operation_proto_rawDesc = "" +
 	"\x12RepairPoolResponse\x124\n" +
 	"\toperation\x18\x01 \x01(\v2\x16.lvmplane.v1.OperationR\toperation\x12!\n" +
 	"\fdevice_class\x18\x02 \x01(\tR\vdeviceClass\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage2\x8a\x03\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"H\n" +
+	"\x0fTrimPoolRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12!\n" +
+	"\fdevice_class\x18\x02 \x01(\tR\vdeviceClass\"\x12\n" +
+	"\x10TrimPoolResponse2\x8a\x03\n" +
 	"\x10OperationService\x12X\n" +
 	"\fGetOperation\x12 .lvmplane.v1.GetOperationRequest\x1a!.lvmplane.v1.GetOperationResponse\"\x03\x90\x02\x01\x12^\n" +
 	"\x0eListOperations\x12\".lvmplane.v1.ListOperationsRequest\x1a#.lvmplane.v1.ListOperationsResponse\"\x03\x90\x02\x01\x12^\n" +
 	"\x0fWatchOperations\x12#.lvmplane.v1.WatchOperationsRequest\x1a$.lvmplane.v1.WatchOperationsResponse0\x01\x12\\\n" +
-	"\x0fCancelOperation\x12#.lvmplane.v1.CancelOperationRequest\x1a$.lvmplane.v1.CancelOperationResponse2\\\n" +
+	"\x0fCancelOperation\x12#.lvmplane.v1.CancelOperationRequest\x1a$.lvmplane.v1.CancelOperationResponse2\xa5\x01\n" +
 	"\vPoolService\x12M\n" +
 	"\n" +
-	"RepairPool\x12\x1e.lvmplane.v1.RepairPoolRequest\x1a\x1f.lvmplane.v1.RepairPoolResponseB9Z7github.com/lvmplane/lvmplane/gen/lvmplane/v1;lvmplanev1b\x06proto3"
+	"RepairPool\x12\x1e.lvmplane.v1.RepairPoolRequest\x1a\x1f.lvmplane.v1.RepairPoolResponse\x12G\n" +
+	"\bTrimPool\x12\x1c.lvmplane.v1.TrimPoolRequest\x1a\x1d.lvmplane.v1.TrimPoolResponseB9Z7github.com/lvmplane/lvmplane/gen/lvmplane/v1;lvmplanev1b\x06proto3"
 
 var (
 	file_lvmplane_v1_operation_proto_rawDescOnce sync.Once
@@ -1286,7 +1380,7 @@ func file_lvmplane_v1_operation_proto_rawDescGZIP() []byte {
 	return file_lvmplane_v1_operation_proto_rawDescData
 }
 
-var file_lvmplane_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_lvmplane_v1_operation_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_lvmplane_v1_operation_proto_goTypes = []any{
 	(*Operation)(nil),               // 0: lvmplane.v1.Operation
 	(*Rollback)(nil),                // 1: lvmplane.v1.Rollback
@@ -1304,16 +1398,18 @@ var file_lvmplane_v1_operation_proto_goTypes = []any{
 	(*CancelOperationResponse)(nil), // 13: lvmplane.v1.CancelOperationResponse
 	(*RepairPoolRequest)(nil),       // 14: lvmplane.v1.RepairPoolRequest
 	(*RepairPoolResponse)(nil),      // 15: lvmplane.v1.RepairPoolResponse
-	(*timestamppb.Timestamp)(nil),   // 16: google.protobuf.Timestamp
+	(*TrimPoolRequest)(nil),         // 16: lvmplane.v1.TrimPoolRequest
+	(*TrimPoolResponse)(nil),        // 17: lvmplane.v1.TrimPoolResponse
+	(*timestamppb.Timestamp)(nil),   // 18: google.protobuf.Timestamp
 }
 var file_lvmplane_v1_operation_proto_depIdxs = []int32{
 	4,  // 0: lvmplane.v1.Operation.progress:type_name -> lvmplane.v1.Progress
-	16, // 1: lvmplane.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
-	16, // 2: lvmplane.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
+	18, // 1: lvmplane.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
+	18, // 2: lvmplane.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
 	2,  // 3: lvmplane.v1.Operation.move:type_name -> lvmplane.v1.Move
 	1,  // 4: lvmplane.v1.Operation.rollback:type_name -> lvmplane.v1.Rollback
 	3,  // 5: lvmplane.v1.Move.volumes:type_name -> lvmplane.v1.MovedVolume
-	16, // 6: lvmplane.v1.Move.advance_time:type_name -> google.protobuf.Timestamp
+	18, // 6: lvmplane.v1.Move.advance_time:type_name -> google.protobuf.Timestamp
 	0,  // 7: lvmplane.v1.GetOperationResponse.operation:type_name -> lvmplane.v1.Operation
 	5,  // 8: lvmplane.v1.ListOperationsRequest.filter:type_name -> lvmplane.v1.OperationFilter
 	0,  // 9: lvmplane.v1.ListOperationsResponse.operations:type_name -> lvmplane.v1.Operation
@@ -1327,13 +1423,15 @@ var file_lvmplane_v1_operation_proto_depIdxs = []int32{
 	10, // 17: lvmplane.v1.OperationService.WatchOperations:input_type -> lvmplane.v1.WatchOperationsRequest
 	12, // 18: lvmplane.v1.OperationService.CancelOperation:input_type -> lvmplane.v1.CancelOperationRequest
 	14, // 19: lvmplane.v1.PoolService.RepairPool:input_type -> lvmplane.v1.RepairPoolRequest
-	7,  // 20: lvmplane.v1.OperationService.GetOperation:output_type -> lvmplane.v1.GetOperationResponse
-	9,  // 21: lvmplane.v1.OperationService.ListOperations:output_type -> lvmplane.v1.ListOperationsResponse
-	11, // 22: lvmplane.v1.OperationService.WatchOperations:output_type -> lvmplane.v1.WatchOperationsResponse
-	13, // 23: lvmplane.v1.OperationService.CancelOperation:output_type -> lvmplane.v1.CancelOperationResponse
-	15, // 24: lvmplane.v1.PoolService.RepairPool:output_type -> lvmplane.v1.RepairPoolResponse
-	20, // [20:25] is the sub-list for method output_type
-	15, // [15:20] is the sub-list for method input_type
+	16, // 20: lvmplane.v1.PoolService.TrimPool:input_type -> lvmplane.v1.TrimPoolRequest
+	7,  // 21: lvmplane.v1.OperationService.GetOperation:output_type -> lvmplane.v1.GetOperationResponse
+	9,  // 22: lvmplane.v1.OperationService.ListOperations:output_type -> lvmplane.v1.ListOperationsResponse
+	11, // 23: lvmplane.v1.OperationService.WatchOperations:output_type -> lvmplane.v1.WatchOperationsResponse
+	13, // 24: lvmplane.v1.OperationService.CancelOperation:output_type -> lvmplane.v1.CancelOperationResponse
+	15, // 25: lvmplane.v1.PoolService.RepairPool:output_type -> lvmplane.v1.RepairPoolResponse
+	17, // 26: lvmplane.v1.PoolService.TrimPool:output_type -> lvmplane.v1.TrimPoolResponse
+	21, // [21:27] is the sub-list for method output_type
+	15, // [15:21] is the sub-list for method input_type
 	15, // [15:15] is the sub-list for extension type_name
 	15, // [15:15] is the sub-list for extension extendee
 	0,  // [0:15] is the sub-list for field type_name
@@ -1350,7 +1448,7 @@ func file_lvmplane_v1_operation_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lvmplane_v1_operation_proto_rawDesc), len(file_lvmplane_v1_operation_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -108,7 +108,7 @@ func newClient(r route, o Options) *Client {
 		Volumes:    lvmplanev1connect.NewVolumeServiceClient(r, r.url, interceptors),
 		Operations: lvmplanev1connect.NewOperationServiceClient(r, r.url, explainAbsence(r.target, "operations"), interceptors),
 		IO:         lvmplanev1connect.NewIoServiceClient(r, r.url, explainAbsence(r.target, "I/O figures"), interceptors),
-		Pools:      lvmplanev1connect.NewPoolServiceClient(r, r.url, explainAbsence(r.target, "pool repair"), interceptors),
+		Pools:      lvmplanev1connect.NewPoolServiceClient(r, r.url, explainAbsence(r.target, "pool repair or trim"), interceptors),
 		Moves:      lvmplanev1connect.NewMoveServiceClient(r, r.url, explainAbsence(r.target, "moves"), interceptors),
 		Rollbacks:  lvmplanev1connect.NewRollbackServiceClient(r, r.url, explainAbsence(r.target, "rollbacks"), interceptors),
 		Backups:    lvmplanev1connect.NewBackupServiceClient(r, r.url, explainAbsence(r.target, "backups"), interceptors),

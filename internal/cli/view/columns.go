@@ -126,7 +126,7 @@ func Volumes() Columns[*v1.Volume] {
 			return []string{
 				v.GetName(), volumeState(v), quantity.Format(v.GetSizeBytes()), v.GetDeviceClass(), v.GetNode(),
 				ClaimName(v.GetClaim()), render.Age(v.GetCreateTime(), now),
-				v.GetId(), quantity.Format(v.GetUsedBytes()), cmp.Or(v.GetFsType(), "block"),
+				v.GetId(), Bytes(Mapped(v)), cmp.Or(v.GetFsType(), "block"),
 				cmp.Or(v.GetSourceName(), v.GetSourceSnapshotId(), v.GetSourceVolumeId()), v.GetLogicalVolume(), render.Labels(v.GetLabels()),
 			}
 		},
@@ -137,13 +137,13 @@ func Volumes() Columns[*v1.Volume] {
 func Snapshots() Columns[*v1.Snapshot] {
 	return Columns[*v1.Snapshot]{
 		header: strings.Fields("NAME STATE SIZE CLASS NODE SOURCE AGE"),
-		wide:   strings.Fields("ID CLAIM LV LABELS"),
+		wide:   strings.Fields("ID CLAIM LV LABELS USED"),
 		Name:   func(s *v1.Snapshot) string { return "snapshot/" + s.GetName() },
 		cells: func(s *v1.Snapshot, now time.Time) []string {
 			return []string{
 				s.GetName(), render.Join(",", s.GetState(), s.GetHealth().GetState()), quantity.Format(s.GetSizeBytes()),
 				s.GetDeviceClass(), s.GetNode(), cmp.Or(s.GetSourceName(), s.GetSourceVolumeId()), render.Age(s.GetCreateTime(), now),
-				s.GetId(), ClaimName(s.GetClaim()), s.GetLogicalVolume(), render.Labels(s.GetLabels()),
+				s.GetId(), ClaimName(s.GetClaim()), s.GetLogicalVolume(), render.Labels(s.GetLabels()), Bytes(SpaceOf(s).MappedBytes),
 			}
 		},
 	}

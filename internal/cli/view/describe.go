@@ -41,7 +41,7 @@ func DescribeNode(n *v1.Node, devices []*v1.Device, volumes []*v1.Volume, now ti
 		section(&b, "Preconditions", table)
 	}
 	for _, g := range n.GetVolumeGroups() {
-		describeGroup(&b, g)
+		describeGroup(&b, g, now)
 	}
 	if len(devices) > 0 {
 		section(&b, "Disks", Devices().Table(devices, false, now))
@@ -56,7 +56,7 @@ func DescribeNode(n *v1.Node, devices []*v1.Device, volumes []*v1.Volume, now ti
 	return b.String()
 }
 
-func describeGroup(b *strings.Builder, g *v1.VolumeGroup) {
+func describeGroup(b *strings.Builder, g *v1.VolumeGroup, now time.Time) {
 	room, pool, raid := g.GetCapacity(), g.GetThinPool(), g.GetRaid()
 	fmt.Fprintf(b, "\nClass %s:\n", render.Line(g.GetDeviceClass()))
 	fields(b, "  ",
@@ -68,6 +68,10 @@ func describeGroup(b *strings.Builder, g *v1.VolumeGroup) {
 		"Available", when(room != nil, quantity.Format(room.GetAvailableBytes())+", at most "+quantity.Format(g.GetMaxVolumeBytes())+" in one volume"),
 		"Pool data", when(pool != nil, share(pool.GetUsedBytes(), pool.GetSizeBytes())),
 		"Pool metadata", when(pool != nil, share(pool.GetMetadataUsedBytes(), pool.GetMetadataSizeBytes())),
+		"Pool trend", when(pool != nil, Trend(pool)),
+		"Pool measured", moment(pool.GetMeasureTime(), now),
+		"Pool trimmed", moment(pool.GetTrimTime(), now),
+		"Pool warning", poolWarnings(pool),
 		"RAID", when(raid != nil, fmt.Sprintf("%s%.0f%% in sync", when(raid.GetDegraded(), "degraded, "), raid.GetSyncPercent())),
 		"LVM metadata", when(g.GetMetadataSizeBytes() > 0, quantity.Format(g.GetMetadataFreeBytes())+" free of "+quantity.Format(g.GetMetadataSizeBytes())))
 }
@@ -81,8 +85,10 @@ func DescribeVolume(v *v1.Volume, node *v1.Node, snapshots []*v1.Snapshot, now t
 		"State", volumeState(v),
 		"Reason", v.GetReason(),
 		"Message", cmp.Or(v.GetMessage(), explainState(v.GetState())),
-		"Size", quantity.Format(v.GetSizeBytes())+when(v.GetThin(), ", thin, "+quantity.Format(v.GetUsedBytes())+" in use"),
+		"Size", quantity.Format(v.GetSizeBytes())+when(v.GetThin(), ", thin"),
+		"In the pool", when(v.GetThin(), inPool(Mapped(v), SpaceOf(v).ExclusiveBytes)),
 		"File system", cmp.Or(v.GetFsType(), "none (block)"),
+		"File system use", filesystemUse(v),
 		"Encryption", when(v.GetEncrypted(), "LUKS2"),
 		"I/O limits", Limits(v.GetIoLimits()),
 		"Class", v.GetDeviceClass(),
@@ -112,6 +118,7 @@ func DescribeSnapshot(s *v1.Snapshot, node *v1.Node, now time.Time) string {
 		"Reason", s.GetReason(),
 		"Message", cmp.Or(s.GetMessage(), explainState(s.GetState())),
 		"Size", quantity.Format(s.GetSizeBytes()),
+		"In the pool", inPool(SpaceOf(s).MappedBytes, SpaceOf(s).ExclusiveBytes),
 		"Source volume", source(s.GetSourceName(), s.GetSourceVolumeId()),
 		"Class", s.GetDeviceClass(),
 		"Node", nodeLine(s.GetNode(), node),

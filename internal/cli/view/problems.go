@@ -139,7 +139,9 @@ func NodeProblems(n *v1.Node) (problems []Problem) {
 		case trouble.Failed:
 			add("see why disks are left out: lvmplane get devices --node "+name, render.Join(": ", class+" failed", detail))
 		case trouble.FillingPool:
-			add("add a disk, or delete volumes or snapshots on this node", fmt.Sprintf("the thin pool of %s is %d%% full, and its metadata %d%%", class, data, metadata))
+			add(freeSpace(name), fmt.Sprintf("the thin pool of %s is %d%% full, and its metadata %d%%", class, data, metadata))
+		case trouble.PoolFullSoon:
+			add(freeSpace(name), "the thin pool of "+class+" is "+Trend(pool))
 		case trouble.FillingMetadataArea:
 			add("delete volumes or snapshots on this node", "lvm2's metadata area for "+class+" is nearly full")
 		}

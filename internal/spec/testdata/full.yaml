@@ -14,7 +14,7 @@ deviceClasses:
         match: {rotational: false, minSize: 100Gi, maxSize: 8T, model: "PM9*", vendor: SAMSUNG, include: [network]}
         discovery: Static
         overwriteUnknownData: true
-    thinPool: {sizePercent: 80, overprovisionRatio: 5, chunkSize: 256Ki, metadataSize: 1Gi}
+    thinPool: {sizePercent: 80, overprovisionRatio: 5, chunkSize: 256Ki, metadataSize: 1Gi, trimInterval: 6h}
     fsType: ext4
     mkfsOptions: ["-m 0", "-O", "^has_journal"]
     layout: {type: raid10, stripes: 3, mirrors: 1, stripeSize: 128Ki}

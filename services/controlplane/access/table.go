@@ -66,6 +66,7 @@ func Needs(procedure string) Role {
 		rpc.MoveServiceEvacuateNodeProcedure,
 		rpc.RollbackServiceRollBackVolumeProcedure,
 		rpc.OperationServiceCancelOperationProcedure,
+		rpc.PoolServiceTrimPoolProcedure,
 		rpc.PoolServiceRepairPoolProcedure:
 		return Admin
 	case agentv1.AgentService_Sync_FullMethodName:

@@ -1,6 +1,9 @@
 package metrics
 
 import (
+	"math"
+	"time"
+
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 )
@@ -38,6 +41,13 @@ func groupGauges() []gauge[*v1.VolumeGroup] {
 			}
 		})
 	}
+	trend := func(name, help string, read func(*v1.PoolTrend) float64) gauge[*v1.VolumeGroup] {
+		return newGauge(name, help, labels, func(g *v1.VolumeGroup, emit emit) {
+			if t := measured(g).GetThinPool().GetTrend(); t != nil {
+				emit(read(t))
+			}
+		})
+	}
 	raid := func(name, help string, read func(*v1.RaidStatus) float64) gauge[*v1.VolumeGroup] {
 		return newGauge(name, help, labels, func(g *v1.VolumeGroup, emit emit) {
 			if r := measured(g).GetRaid(); r != nil {
@@ -54,6 +64,16 @@ func groupGauges() []gauge[*v1.VolumeGroup] {
 		pool("pool_used_bytes", "The part of the thin pool that holds data.", (*v1.PoolStatus).GetUsedBytes),
 		pool("pool_metadata_size_bytes", "The size of the thin pool's metadata.", (*v1.PoolStatus).GetMetadataSizeBytes),
 		pool("pool_metadata_used_bytes", "The part of the thin pool's metadata that is in use.", (*v1.PoolStatus).GetMetadataUsedBytes),
+		trend("pool_growth_bytes_per_second", "How fast the thin pool's data has grown over the last hour.", func(t *v1.PoolTrend) float64 {
+			return float64(t.GetBytesPerHour()) / time.Hour.Seconds()
+		}),
+		trend("pool_growth_established", "Whether the thin pool has kept growing for half an hour or more.", func(t *v1.PoolTrend) float64 { return number(t.GetEstablished()) }),
+		trend("pool_time_until_full_seconds", "How long the thin pool takes to fill at that rate, with all that it can grow by.", func(t *v1.PoolTrend) float64 {
+			if t.SecondsUntilFull == nil {
+				return math.Inf(1)
+			}
+			return float64(t.GetSecondsUntilFull())
+		}),
 		raid("raid_degraded", "Whether some array has lost redundancy.", func(r *v1.RaidStatus) float64 { return number(r.GetDegraded()) }),
 		raid("raid_sync_ratio", "How far the array that is least in sync has come, from 0 to 1.", func(r *v1.RaidStatus) float64 { return r.GetSyncPercent() / 100 }),
 	)

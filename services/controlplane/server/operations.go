@@ -32,6 +32,10 @@ func (o operationRouter) RepairPool(ctx context.Context, req *v1.RepairPoolReque
 	return change(ctx, o.router, "RepairPool", req, (*leader.Leader).RepairPool, (*peer).RepairPool)
 }
 
+func (o operationRouter) TrimPool(ctx context.Context, req *v1.TrimPoolRequest) (*v1.TrimPoolResponse, error) {
+	return change(ctx, o.router, "TrimPool", req, (*leader.Leader).TrimPool, (*peer).TrimPool)
+}
+
 func (o operationRouter) MoveVolumes(ctx context.Context, req *v1.MoveVolumesRequest) (*v1.MoveVolumesResponse, error) {
 	return change(ctx, o.router, "MoveVolumes", req, (*leader.Leader).MoveVolumes, (*peer).MoveVolumes)
 }

@@ -41,9 +41,9 @@ func (s *Server) usage(ctx context.Context, id, path string) ([]*csi.VolumeUsage
 	if err := unix.Statfs(m.Path, &stat); err != nil {
 		return nil, fmt.Errorf("statfs %s: %w", m.Path, err)
 	}
-	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(stat.Bsize)) }
+	use := useOf(&stat)
 	return []*csi.VolumeUsage{
-		{Unit: csi.VolumeUsage_BYTES, Total: bytes(stat.Blocks), Used: bytes(stat.Blocks - stat.Bfree), Available: bytes(stat.Bavail)},
+		{Unit: csi.VolumeUsage_BYTES, Total: use.GetSizeBytes(), Used: use.GetUsedBytes(), Available: use.GetAvailableBytes()},
 		{Unit: csi.VolumeUsage_INODES, Total: int64(stat.Files), Used: int64(stat.Files - stat.Ffree), Available: int64(stat.Ffree)},
 	}, nil
 }

@@ -125,8 +125,9 @@ func (s *Server) Monitor(ctx context.Context) {
 	if s.cfg.Reporter == nil {
 		return
 	}
-	for tick := time.Tick(monitorInterval); ; {
+	for round, tick := 0, time.Tick(monitorInterval); ; round++ {
 		s.examineAll(ctx)
+		s.measureAll(ctx, round%exactRounds == 0)
 		select {
 		case <-tick:
 		case <-ctx.Done():

@@ -48,6 +48,8 @@ type Server struct {
 	mu sync.Mutex
 	// running holds the one operation that each volume may have.
 	running map[string]*operation
+	// trims holds, by volume, what stops its trim and waits for that to end.
+	trims map[string]func()
 }
 
 type operation struct {
@@ -62,7 +64,7 @@ func New(cfg Config) *Server {
 	cfg.CgroupRoot = cmp.Or(cfg.CgroupRoot, "/sys/fs/cgroup")
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	s := &Server{cfg: cfg, mounter: mounts.NewMounter(), crypt: luks.New(), faults: newFaults(cfg), running: map[string]*operation{}}
+	s := &Server{cfg: cfg, mounter: mounts.NewMounter(), crypt: luks.New(), faults: newFaults(cfg), running: map[string]*operation{}, trims: map[string]func(){}}
 	s.life, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -128,6 +130,7 @@ func (s *Server) start(ctx context.Context, verb, id string, work func(context.C
 	go func() {
 		ctx, cancel := context.WithTimeout(s.life, workLimit)
 		defer cancel()
+		s.stopTrim(id)
 		if op.err = describe(verb, id, work(ctx)); op.err != nil {
 			s.cfg.Logger.Warn("volume operation failed", "operation", verb, "volume", id, "error", status.Convert(op.err).Message())
 		} else {

@@ -31,6 +31,7 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/published"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/reconcile"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/session"
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/space"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/transfers"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/usage"
 	"github.com/lvmplane/lvmplane/services/nodeagent/plan"
@@ -97,6 +98,8 @@ type Engine struct {
 	endpoint   *agentv1.PeerEndpoint
 	reconciler *reconcile.Reconciler
 	orders     *orders.Queue
+	gauge      *space.Gauge
+	trimmer    *space.Trimmer
 
 	activations activations
 
@@ -146,10 +149,11 @@ func New(cfg Config) *Engine {
 		ScanInterval: cfg.ScanInterval, Logger: log,
 	})
 	e.backups = backups.New(backups.Config{Inventory: e.inventory, Copier: e.copier, Jobs: e.jobs, Transport: cfg.StoreTransport})
+	e.gauge, e.trimmer = e.newSpace(log)
 	e.orders = orders.New(orders.Config{
 		Host: cfg.Host, Inventory: e.inventory, Executor: e.executor, Usage: e.usage, Jobs: e.jobs, Pools: e.pools, Scan: e.scan,
 		ScanInterval: cfg.ScanInterval, Timeout: cfg.Timeout, Logger: log, Metrics: meter,
-		Copier: e.copier, Transfers: e.transfers, Backups: e.backups,
+		Copier: e.copier, Transfers: e.transfers, Backups: e.backups, Trim: e.trimmer.Ask,
 	})
 	return e
 }
@@ -162,6 +166,9 @@ func (e *Engine) Run(ctx context.Context, mounts Mounts) {
 	defer e.stop()
 	defer context.AfterFunc(ctx, e.stop)()
 	e.usage.SetMounts(mounts)
+	if filesystems, ok := mounts.(space.Filesystems); ok {
+		e.trimmer.SetFilesystems(filesystems)
+	}
 	watcher.Go(func() { e.inventory.Watch(ctx) })
 	if e.endpoint != nil {
 		watcher.Go(func() { e.transfers.Listen(ctx, e.cfg.Peers.Listener) })
@@ -219,6 +226,8 @@ func (e *Engine) work(ctx context.Context) time.Time {
 		e.orders.Stall(inv.Err())
 		return inv.NextScan()
 	}
+	spaceDue := e.gauge.Tend()
+	e.trimmer.Tend()
 	if worked := e.reconciler.RunStep(ctx, stream); worked {
 		return now
 	}
@@ -229,10 +238,7 @@ func (e *Engine) work(ctx context.Context) time.Time {
 	if worked := e.transfers.Sweep(ctx) || e.executor.Backup(ctx); worked {
 		return now
 	}
-	if next.IsZero() || inv.NextScan().Before(next) {
-		return inv.NextScan()
-	}
-	return next
+	return earliest(inv.NextScan(), next, spaceDue)
 }
 
 // accept takes in the leader's config and requests together, so that no order runs ahead of the config that came with it.
@@ -285,7 +291,9 @@ func (e *Engine) survey(ctx context.Context) {
 	e.inventory.Survey(ctx)
 	e.reconciler.Replan()
 	if e.inventory.Err() == nil {
+		e.gauge.Scanned()
 		e.publishAll()
+		e.publishSimulatedFilesystems()
 	} else {
 		e.publishStatus()
 	}

@@ -61,6 +61,7 @@ func (e *Engine) describeGroup(g *plan.Group) *agentv1.Group {
 	for _, member := range s.GetMembers() {
 		member.Problem = e.reconciler.Problem(g, member.GetPvUuid())
 	}
+	e.describePool(s)
 	if problem := e.inventory.Unreadable(s.GetUuid()); problem != nil {
 		s.Full = problem
 		s.Health = &v1.Health{State: api.HealthInaccessible, Reason: problem.GetReason(), Message: problem.GetMessage()}

@@ -37,6 +37,7 @@ func (h *Host) ThinDelta(ctx context.Context, devices []string, vg *lvm.VG, base
 		}
 		h.deltaTrusted.Store(true)
 	}
+	defer h.measuring.suspend(ctx)()
 	var output *os.File
 	err := h.withMetadataSnapshot(ctx, vg, pool, func() (err error) {
 		output, err = h.RunToolInto(ctx, "thin_delta", "--metadata-snap", "--snap1", strconv.FormatInt(cmp.Or(base, lv).ThinID, 10),

@@ -43,6 +43,7 @@ type Host struct {
 	snapshotTurns sync.Map
 	// deltaTrusted is set once thin_delta's version has been checked.
 	deltaTrusted atomic.Bool
+	measuring    background
 }
 
 // watched is an active pool or array, as it was at the last report.

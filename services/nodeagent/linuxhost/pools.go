@@ -180,6 +180,9 @@ func (h *Host) Suspended(vg *lvm.VG, lv *lvm.LV) (bool, error) {
 
 // Do implements engine.LVM. Messages for a pool go to device-mapper, and all else to lvm2.
 func (h *Host) Do(ctx context.Context, devices []string, command lvm.Command) error {
+	if !besideMeasuring(command) {
+		defer h.measuring.suspend(ctx)()
+	}
 	messages, ok := command.(lvm.PoolMessages)
 	if !ok {
 		return h.Runner.Do(ctx, devices, command)

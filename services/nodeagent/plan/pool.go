@@ -131,11 +131,15 @@ func (g *Group) rescueRoom() int64 {
 
 // PoolHeadroom returns how much can be written to the pool before it is FullData percent full, with all that it would grow by.
 func (g *Group) PoolHeadroom() int64 {
-	size := g.Pool.Size
+	return Share(g.poolLimit(), FullData) - Share(g.Pool.Size, g.Pool.DataPercent)
+}
+
+// poolLimit returns the size that the pool grows to as it fills.
+func (g *Group) poolLimit() int64 {
 	if g.ownPool && g.Config != nil && g.growable() {
-		size += max(g.rescueRoom(), 0)
+		return g.Pool.Size + g.whole(max(g.rescueRoom(), 0))
 	}
-	return Share(size, FullData) - Share(g.Pool.Size, g.Pool.DataPercent)
+	return g.Pool.Size
 }
 
 func (g *Group) extendData(by int64) []Step {

@@ -52,7 +52,7 @@ func (g *Group) Status(in Input, problem *agentv1.Problem) *agentv1.Group {
 	}
 	s.ThinPool = &v1.PoolStatus{
 		Name: pool.Name, ChunkBytes: pool.ChunkSize, SizeBytes: pool.Size, UsedBytes: Share(pool.Size, pool.DataPercent),
-		MetadataSizeBytes: pool.MetadataSize, MetadataUsedBytes: Share(pool.MetadataSize, pool.MetadataPercent),
+		MetadataSizeBytes: pool.MetadataSize, MetadataUsedBytes: Share(pool.MetadataSize, pool.MetadataPercent), MaxSizeBytes: g.poolLimit(),
 	}
 	for _, lv := range vg.LVs {
 		if lv.Type == lvm.Thin && lv.Pool == pool.Name && !tags.DecodeLV(lv.Tags).Role.OfPool() && !slices.Contains(g.unmadeCopies, lv) {

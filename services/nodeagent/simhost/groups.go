@@ -47,6 +47,7 @@ type logical struct {
 	origin *logical
 	load   load
 	contents
+	holding
 }
 
 func (h *Host) newUUID() string {
@@ -139,8 +140,11 @@ func (g *group) report(sees scope) *lvm.VG {
 		if lvm.IsRAID(r.Type) && r.Active {
 			r.SyncPercent = 100
 		}
+		if r.Type == lvm.Thin && r.Active {
+			r.DataPercent = lv.dataPercent()
+		}
 		if r.Type == lvm.ThinPool && r.Active {
-			r.DataPercent = min(100*float64(g.poolData)/float64(r.Size), 100)
+			r.DataPercent = min(100*float64(g.poolData+g.held())/float64(r.Size), 100)
 			r.MetadataPercent = min(100*float64(g.poolMetadata)/float64(r.MetadataSize), 100)
 		}
 		if g.lost(lv, sees) > 0 {

@@ -180,6 +180,23 @@ tests:
               runbook_url: docs/runbook.md#lvmplanevolumegroupnearlyfull
   - interval: 1m
     input_series:
+      - {series: 'lvmplane_pool_time_until_full_seconds{node="a", device_class="fast"}', values: 7200x70}
+      - {series: 'lvmplane_pool_growth_established{node="a", device_class="fast"}', values: 1x70}
+      - {series: 'lvmplane_pool_time_until_full_seconds{node="burst", device_class="fast"}', values: 7200x70}
+      - {series: 'lvmplane_pool_growth_established{node="burst", device_class="fast"}', values: 0x70}
+      - {series: 'lvmplane_pool_time_until_full_seconds{node="slow", device_class="fast"}', values: 21600x70}
+      - {series: 'lvmplane_pool_growth_established{node="slow", device_class="fast"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: LvmplanePoolFillingUp, eval_time: 4m}
+      - alertname: LvmplanePoolFillingUp
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, device_class: fast}
+            exp_annotations:
+              summary: "The thin pool of class fast on a keeps growing, and will be full in 2h 0m 0s."
+              runbook_url: docs/runbook.md#lvmplanepoolfillingup
+  - interval: 1m
+    input_series:
       - {series: 'lvmplane_pool_used_bytes{node="a", device_class="fast"}', values: 83x70}
       - {series: 'lvmplane_pool_size_bytes{node="a", device_class="fast"}', values: 100x70}
       - {series: 'lvmplane_pool_used_bytes{node="b", device_class="fast"}', values: 82x70}

@@ -95,6 +95,13 @@ groups:
         annotations:
           summary: "Volumes reserve {{ $value | humanizePercentage }} of class {{ $labels.device_class }} on {{ $labels.node }}."
           runbook_url: docs/runbook.md#lvmplanevolumegroupnearlyfull
+      - alert: LvmplanePoolFillingUp
+        expr: min by (namespace, node, device_class) (lvmplane_pool_time_until_full_seconds and lvmplane_pool_growth_established == 1) < 6 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The thin pool of class {{ $labels.device_class }} on {{ $labels.node }} keeps growing, and will be full in {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#lvmplanepoolfillingup
       - alert: LvmplanePoolNearlyFull
         expr: max by (namespace, node, device_class) (lvmplane_pool_used_bytes / lvmplane_pool_size_bytes) > 0.82
         for: 5m

@@ -887,7 +887,7 @@ func (x *Confirmation) GetGranted() bool {
 	return false
 }
 
-// Query asks the agent something. It changes nothing.
+// Query asks the agent something. It changes no data and no metadata.
 type Query struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -902,6 +902,7 @@ type Query struct {
 	//	*Query_Receivable
 	//	*Query_Rollback
 	//	*Query_Io
+	//	*Query_TrimClass
 	Question      isQuery_Question `protobuf_oneof:"question"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1032,6 +1033,15 @@ func (x *Query) GetIo() *IoQuery {
 	return nil
 }
 
+func (x *Query) GetTrimClass() string {
+	if x != nil {
+		if x, ok := x.Question.(*Query_TrimClass); ok {
+			return x.TrimClass
+		}
+	}
+	return ""
+}
+
 type isQuery_Question interface {
 	isQuery_Question()
 }
@@ -1078,6 +1088,11 @@ type Query_Io struct {
 	Io *IoQuery `protobuf:"bytes,30,opt,name=io,proto3,oneof"`
 }
 
+type Query_TrimClass struct {
+	// Queue the trims of this device class's thin volumes or, if it is empty, of all.
+	TrimClass string `protobuf:"bytes,20,opt,name=trim_class,json=trimClass,proto3,oneof"`
+}
+
 func (*Query_WipeableDisk) isQuery_Question() {}
 
 func (*Query_AdoptableVolume) isQuery_Question() {}
@@ -1095,6 +1110,8 @@ func (*Query_Receivable) isQuery_Question() {}
 func (*Query_Rollback) isQuery_Question() {}
 
 func (*Query_Io) isQuery_Question() {}
+
+func (*Query_TrimClass) isQuery_Question() {}
 
 // Answer answers a Query.
 type Answer struct {
@@ -1263,7 +1280,7 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"\x04step\"8\n" +
 	"\fConfirmation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
-	"\agranted\x18\x02 \x01(\bR\agranted\"\xf4\x03\n" +
+	"\agranted\x18\x02 \x01(\bR\agranted\"\x95\x04\n" +
 	"\x05Query\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12%\n" +
 	"\rwipeable_disk\x18\x02 \x01(\tH\x00R\fwipeableDisk\x12+\n" +
@@ -1278,7 +1295,9 @@ const file_lvmplane_agent_v1_agent_proto_rawDesc = "" +
 	"receivable\x18\b \x01(\v2\".lvmplane.agent.v1.ReceivableQueryH\x00R\n" +
 	"receivable\x12?\n" +
 	"\brollback\x18( \x01(\v2!.lvmplane.agent.v1.RollBackVolumeH\x00R\brollback\x12,\n" +
-	"\x02io\x18\x1e \x01(\v2\x1a.lvmplane.agent.v1.IoQueryH\x00R\x02ioB\n" +
+	"\x02io\x18\x1e \x01(\v2\x1a.lvmplane.agent.v1.IoQueryH\x00R\x02io\x12\x1f\n" +
+	"\n" +
+	"trim_class\x18\x14 \x01(\tH\x00R\ttrimClassB\n" +
 	"\n" +
 	"\bquestion\"\xad\x03\n" +
 	"\x06Answer\x12\x0e\n" +
@@ -1424,6 +1443,7 @@ func file_lvmplane_agent_v1_agent_proto_init() {
 		(*Query_Receivable)(nil),
 		(*Query_Rollback)(nil),
 		(*Query_Io)(nil),
+		(*Query_TrimClass)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -908,7 +908,7 @@ type LogicalVolume struct {
 	SizeBytes int64  `protobuf:"varint,5,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	Stage     Stage  `protobuf:"varint,6,opt,name=stage,proto3,enum=lvmplane.agent.v1.Stage" json:"stage,omitempty"`
 	Thin      bool   `protobuf:"varint,7,opt,name=thin,proto3" json:"thin,omitempty"`
-	// For a thin volume, as last seen while it was active, or as last measured.
+	// For a thin volume, as last seen while it was active.
 	UsedBytes int64 `protobuf:"varint,8,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	// Set while something is wrong with this volume in particular.
 	Health *v1.Health `protobuf:"bytes,9,opt,name=health,proto3" json:"health,omitempty"`

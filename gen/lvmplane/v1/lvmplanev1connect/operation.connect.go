@@ -49,6 +49,8 @@ const (
 	OperationServiceCancelOperationProcedure = "/lvmplane.v1.OperationService/CancelOperation"
 	// PoolServiceRepairPoolProcedure is the fully-qualified name of the PoolService's RepairPool RPC.
 	PoolServiceRepairPoolProcedure = "/lvmplane.v1.PoolService/RepairPool"
+	// PoolServiceTrimPoolProcedure is the fully-qualified name of the PoolService's TrimPool RPC.
+	PoolServiceTrimPoolProcedure = "/lvmplane.v1.PoolService/TrimPool"
 )
 
 // OperationServiceClient is a client for the lvmplane.v1.OperationService service.
@@ -230,6 +232,9 @@ type PoolServiceClient interface {
 	// Starts repairing a thin pool's metadata. The damaged metadata is kept. None
 	// of the pool's volumes may be in use. A repeat returns the repair that is under way.
 	RepairPool(context.Context, *v1.RepairPoolRequest) (*v1.RepairPoolResponse, error)
+	// Has a node trim the mounted file systems of its thin volumes, one at a time, whatever their
+	// schedule. It returns once they are queued. Each pool's trims_pending then falls to zero.
+	TrimPool(context.Context, *v1.TrimPoolRequest) (*v1.TrimPoolResponse, error)
 }
 
 // NewPoolServiceClient constructs a client for the lvmplane.v1.PoolService service. By default, it
@@ -249,12 +254,19 @@ func NewPoolServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(poolServiceMethods.ByName("RepairPool")),
 			connect.WithClientOptions(opts...),
 		),
+		trimPool: connect.NewClient[v1.TrimPoolRequest, v1.TrimPoolResponse](
+			httpClient,
+			baseURL+PoolServiceTrimPoolProcedure,
+			connect.WithSchema(poolServiceMethods.ByName("TrimPool")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // poolServiceClient implements PoolServiceClient.
 type poolServiceClient struct {
 	repairPool *connect.Client[v1.RepairPoolRequest, v1.RepairPoolResponse]
+	trimPool   *connect.Client[v1.TrimPoolRequest, v1.TrimPoolResponse]
 }
 
 // RepairPool calls lvmplane.v1.PoolService.RepairPool.
@@ -266,11 +278,23 @@ func (c *poolServiceClient) RepairPool(ctx context.Context, req *v1.RepairPoolRe
 	return nil, err
 }
 
+// TrimPool calls lvmplane.v1.PoolService.TrimPool.
+func (c *poolServiceClient) TrimPool(ctx context.Context, req *v1.TrimPoolRequest) (*v1.TrimPoolResponse, error) {
+	response, err := c.trimPool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // PoolServiceHandler is an implementation of the lvmplane.v1.PoolService service.
 type PoolServiceHandler interface {
 	// Starts repairing a thin pool's metadata. The damaged metadata is kept. None
 	// of the pool's volumes may be in use. A repeat returns the repair that is under way.
 	RepairPool(context.Context, *v1.RepairPoolRequest) (*v1.RepairPoolResponse, error)
+	// Has a node trim the mounted file systems of its thin volumes, one at a time, whatever their
+	// schedule. It returns once they are queued. Each pool's trims_pending then falls to zero.
+	TrimPool(context.Context, *v1.TrimPoolRequest) (*v1.TrimPoolResponse, error)
 }
 
 // NewPoolServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -286,10 +310,18 @@ func NewPoolServiceHandler(svc PoolServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(poolServiceMethods.ByName("RepairPool")),
 		connect.WithHandlerOptions(opts...),
 	)
+	poolServiceTrimPoolHandler := connect.NewUnaryHandlerSimple(
+		PoolServiceTrimPoolProcedure,
+		svc.TrimPool,
+		connect.WithSchema(poolServiceMethods.ByName("TrimPool")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/lvmplane.v1.PoolService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case PoolServiceRepairPoolProcedure:
 			poolServiceRepairPoolHandler.ServeHTTP(w, r)
+		case PoolServiceTrimPoolProcedure:
+			poolServiceTrimPoolHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -301,4 +333,8 @@ type UnimplementedPoolServiceHandler struct{}
 
 func (UnimplementedPoolServiceHandler) RepairPool(context.Context, *v1.RepairPoolRequest) (*v1.RepairPoolResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("lvmplane.v1.PoolService.RepairPool is not implemented"))
+}
+
+func (UnimplementedPoolServiceHandler) TrimPool(context.Context, *v1.TrimPoolRequest) (*v1.TrimPoolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("lvmplane.v1.PoolService.TrimPool is not implemented"))
 }

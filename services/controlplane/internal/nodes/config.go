@@ -48,7 +48,7 @@ func (t *Table) configFor(n *Node) *agentv1.Config {
 func groupConfig(n *Node, class *spec.Class, rec *storev1.Group) *agentv1.GroupConfig {
 	group := &agentv1.GroupConfig{
 		DeviceClass: class.Name, VgUuid: rec.GetUuid(), ThinPool: class.Pool, Layout: class.Layout,
-		SpareBytes: class.SpareBytes, FsType: class.FSType, Erase: class.Erase,
+		SpareBytes: class.SpareBytes, FsType: class.FSType, Erase: class.Erase, TrimSeconds: int64(class.TrimInterval.Seconds()),
 	}
 	if rec.GetExisting() {
 		group.ExistingGroup = rec.GetName()

@@ -61,7 +61,7 @@ func (t *Table) groupView(n *Node, rec *storev1.Group) *v1.VolumeGroup {
 		DeviceClass: rec.GetDeviceClass(), Name: rec.GetName(), Uuid: rec.GetUuid(), Existing: rec.GetExisting(), State: api.GroupReady,
 		Reason:   cmp.Or(seen.GetProblem().GetReason(), seen.GetHealth().GetReason(), seen.GetFull().GetReason()),
 		Message:  cmp.Or(seen.GetProblem().GetMessage(), seen.GetHealth().GetMessage(), seen.GetFull().GetMessage()),
-		ThinPool: seen.GetThinPool(), Raid: seen.GetRaid(),
+		ThinPool: n.poolView(seen.GetThinPool()), Raid: seen.GetRaid(),
 		MetadataSizeBytes: seen.GetMetadataSizeBytes(), MetadataFreeBytes: seen.GetMetadataFreeBytes(),
 	}
 	if n.report != nil || !n.Expected() {

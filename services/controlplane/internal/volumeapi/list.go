@@ -103,7 +103,7 @@ func asSnapshot(v *v1.Volume) *v1.Snapshot {
 		Id: v.GetId(), Name: v.GetName(), Node: v.GetNode(), DeviceClass: v.GetDeviceClass(), SizeBytes: v.GetSizeBytes(),
 		State: v.GetState(), Reason: v.GetReason(), Message: v.GetMessage(), Health: v.GetHealth(), Claim: v.GetClaim(),
 		Labels: v.GetLabels(), SourceVolumeId: v.GetSourceVolumeId(), SourceName: v.GetSourceName(), Recovered: v.GetRecovered(),
-		LogicalVolume: v.GetLogicalVolume(), CreateTime: v.GetCreateTime(), Version: v.GetVersion(),
+		LogicalVolume: v.GetLogicalVolume(), CreateTime: v.GetCreateTime(), Version: v.GetVersion(), Space: v.GetSpace(),
 	}
 }
 

@@ -74,7 +74,7 @@ func (t *Table) observe(tx *commit.Tx, node string, lv *agentv1.LogicalVolume) {
 func observationOf(lv *agentv1.LogicalVolume, id string) Observation {
 	o := Observation{
 		Present: true, LVName: lv.GetLvName(), SizeBytes: lv.GetSizeBytes(), UsedBytes: lv.GetUsedBytes(),
-		Limits: lv.GetIdentity().GetIoLimits(), Health: lv.GetHealth(), Generation: lv.GetGeneration(),
+		Limits: lv.GetIdentity().GetIoLimits(), Health: lv.GetHealth(), Generation: lv.GetGeneration(), space: spaceOf(lv.GetSpace()),
 	}
 	if o.LVName == id {
 		o.LVName = id // one copy of the text, not two

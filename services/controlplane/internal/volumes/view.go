@@ -20,7 +20,7 @@ func (t *Table) View(v *Volume) *v1.Volume {
 	view := &v1.Volume{
 		Id: id.GetId(), Name: id.GetName(), Node: v.Node(), DeviceClass: id.GetDeviceClass(),
 		SizeBytes: v.rec.GetSizeBytes(), Claim: id.GetClaim(), Labels: id.GetLabels(), FsType: id.GetFsType(),
-		Thin: v.rec.GetThin(), Encrypted: id.GetEncrypted(), IoLimits: id.GetIoLimits(), UsedBytes: v.observed.UsedBytes,
+		Thin: v.rec.GetThin(), Encrypted: id.GetEncrypted(), IoLimits: id.GetIoLimits(), UsedBytes: v.UsedBytes(), Space: v.spaceView(),
 		Unclaimed: v.unclaimed, Recovered: v.rec.GetRecovered(), CreateTime: id.GetCreateTime(), Version: v.Version(),
 	}
 	view.State, view.Reason, view.Message = t.stateOf(v, at)

@@ -55,6 +55,8 @@ type Observation struct {
 	Limits     *v1.IoLimits
 	Health     *v1.Health
 	Generation uint64
+	// space is nil until something has been measured.
+	space *space
 }
 
 func newVolume(rec *storev1.Volume) *Volume {
@@ -104,7 +106,12 @@ func (v *Volume) State() string { return v.status.Value().state }
 func (v *Volume) Present() bool { return v.observed.Present }
 
 // UsedBytes returns what a thin volume has allocated, as its node last saw it.
-func (v *Volume) UsedBytes() int64 { return v.observed.UsedBytes }
+func (v *Volume) UsedBytes() int64 {
+	if s := v.observed.space; s != nil && v.observed.UsedBytes == 0 {
+		return max(s.mapped, 0)
+	}
+	return v.observed.UsedBytes
+}
 
 // Dropped reports whether the record has been deleted.
 func (v *Volume) Dropped() bool { return v.dropped }

@@ -40,6 +40,9 @@ type Device interface {
 	Close() error
 }
 
+// ThinUse is how many bytes a thin device has in its pool, and how many of them no other device shares.
+type ThinUse struct{ Mapped, Exclusive int64 }
+
 // Range is a run of a volume's bytes.
 type Range struct {
 	Start, End int64

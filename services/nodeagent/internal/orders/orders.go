@@ -49,6 +49,8 @@ type Config struct {
 	Pools     *pools.Manager
 	Copier    *copier.Copier
 	Transfers *transfers.Manager
+	// Trim queues the trims of a device class's thin volumes, or of all, or says why it cannot.
+	Trim func(class string) *agentv1.Problem
 	// Scan reads lvm2, and the disks if asked, and brings all that depends on the inventory up to date.
 	Scan                  func(ctx context.Context, withDisks bool)
 	ScanInterval, Timeout time.Duration

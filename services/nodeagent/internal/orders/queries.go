@@ -37,6 +37,8 @@ func (q *Queue) runQuery(ctx context.Context, t *task) {
 		answer.Problem = q.receivable(question.Receivable)
 	case *agentv1.Query_Rollback:
 		answer.Message, answer.Problem = q.describeRollback(question.Rollback)
+	case *agentv1.Query_TrimClass:
+		answer.Problem = q.cfg.Trim(question.TrimClass)
 	case *agentv1.Query_Reports:
 		answer.Reports = q.reports(ctx)
 	default:

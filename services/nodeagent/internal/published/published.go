@@ -26,6 +26,8 @@ type State struct {
 	records map[string]record
 	// findings holds, by id, what the CSI Node service has found wrong with volumes.
 	findings map[string]*v1.Health
+	// measured holds, by the UUID of a volume group, what its thin devices held when they were last measured.
+	measured map[string]Measurement
 	// known is set once lvm2 has been read.
 	known bool
 	jobs  map[string]*agentv1.JobProgress
@@ -51,7 +53,7 @@ var ErrUnknown = errors.New("lvm2 has not answered yet")
 func New() *State {
 	return &State{
 		status: &agentv1.NodeStatus{Blind: true}, records: map[string]record{},
-		findings: map[string]*v1.Health{}, jobs: map[string]*agentv1.JobProgress{},
+		findings: map[string]*v1.Health{}, jobs: map[string]*agentv1.JobProgress{}, measured: map[string]Measurement{},
 	}
 }
 
@@ -118,6 +120,7 @@ func (s *State) describe(v *inventory.Volume) record {
 	if v.Replaced != nil { // its device is about to get another name
 		r.unsure = fmt.Errorf("the rollback of volume %s is being finished", v.ID())
 	}
+	r.lv.Space = s.space(r.lv, lv, s.records[v.ID()].lv.GetSpace().GetFilesystem())
 	if v.Twin != nil {
 		r.unsure = fmt.Errorf("volume groups %s and %s both hold volume %s; detach the copy", g.VG.UUID, v.Twin.VG.UUID, v.ID())
 		r.lv.Health = &v1.Health{State: api.HealthInaccessible, Reason: "Duplicate", Message: r.unsure.Error()}
