@@ -76,7 +76,7 @@ func TestGuestSpace(t *testing.T) {
 	}
 	m.Do(Create(m.g, "block", 8*mi))
 	tenant := fill(t, m.stage("block"), 2*mi)
-	m.Do(Copy(m.g, "snapshot", "ext4", 0))
+	m.Do(Copy(m.g, "monday", "ext4", 0))
 	check(t, os.WriteFile(m.dir+"/ext4/new", bytes.Repeat(kept, 3), 0o600))
 	host.Run(t, "dd", "if=/dev/zero", "of="+m.dir+"/ext4/litter", "bs=1M", "count=2", "conv=notrunc", "status=none")
 	// A read-only file system has finished its work in the background, so the figures stand still.
@@ -123,18 +123,18 @@ func TestGuestSpace(t *testing.T) {
 		m.Await("thin_ls to hang", thinLsHangs)
 	}
 	hang()
-	answer := m.Ask(&agentv1.Query{Question: &agentv1.Query_Sendable{Sendable: &agentv1.SendableQuery{VgUuid: m.g.GetUuid(), Members: []string{"snapshot"}}}})
-	equal(t, "what thin_delta finds in the snapshot", answer.GetSendable().GetCopyBytes(), seen.Volumes["snapshot"].GetSpace().GetMappedBytes())
+	answer := m.Ask(&agentv1.Query{Question: &agentv1.Query_Sendable{Sendable: &agentv1.SendableQuery{VgUuid: m.g.GetUuid(), Members: []string{"monday"}}}})
+	equal(t, "what thin_delta finds in the snapshot", answer.GetSendable().GetCopyBytes(), seen.Volumes["monday"].GetSpace().GetMappedBytes())
 	hang()
 	m.Stop()
 	released()
 	hang()
 	before, _ := m.poolUse()
-	m.Do(Delete(m.g, "snapshot"))
+	m.Do(Delete(m.g, "monday"))
 	m.Stop()
 	released()
 	after, _ := m.poolUse()
-	predicted := seen.Volumes["snapshot"].GetSpace().GetExclusiveBytes()
+	predicted := seen.Volumes["monday"].GetSpace().GetExclusiveBytes()
 	t.Logf("the snapshot was to free %d bytes, and freed %d", predicted, before-after)
 	if before-after != predicted || predicted < 2*mi {
 		t.Errorf("the delete freed %d bytes, and %d were predicted", before-after, predicted)
