@@ -40,6 +40,11 @@ Block volumes are left alone. Interrupting this command does not stop the trims.
 }
 
 func trim(ctx context.Context, a *command.App, c *client.Client, request *v1.TrimPoolRequest, wait bool) error {
+	found, err := c.Nodes.GetNode(ctx, &v1.GetNodeRequest{Name: request.GetNode()})
+	if err != nil {
+		return err
+	}
+	before := poolsOf(found.GetNode(), request.GetDeviceClass())
 	if _, err := c.Pools.TrimPool(ctx, request); err != nil {
 		return err
 	}
@@ -47,7 +52,7 @@ func trim(ctx context.Context, a *command.App, c *client.Client, request *v1.Tri
 		a.Say("the thin volumes on %s are being trimmed", request.GetNode())
 		return nil
 	}
-	before, after, err := awaitTrims(ctx, c, request)
+	after, err := awaitTrims(ctx, c, request)
 	if err != nil {
 		return err
 	}
@@ -67,16 +72,14 @@ func trim(ctx context.Context, a *command.App, c *client.Client, request *v1.Tri
 	return errors.Join(failures...)
 }
 
-// awaitTrims returns the pools as they were when the node took the request, and once no trim is pending.
-func awaitTrims(ctx context.Context, c *client.Client, request *v1.TrimPoolRequest) (before, after []pool, _ error) {
+// awaitTrims returns the pools once no trim is pending.
+func awaitTrims(ctx context.Context, c *client.Client, request *v1.TrimPoolRequest) (after []pool, _ error) {
 	err := c.NodeSource(&v1.NodeFilter{Name: request.GetNode(), IncludeUnselected: true}).Follow(ctx, func(changed, removed []*v1.Node) error {
 		for _, n := range slices.Concat(removed, changed) {
 			if len(removed) > 0 || n.GetState() == api.NodeUnreachable {
 				return fmt.Errorf("node %s went away before its trims had ended", n.GetName())
 			}
-			if after = poolsOf(n, request.GetDeviceClass()); before == nil {
-				before = after
-			}
+			after = poolsOf(n, request.GetDeviceClass())
 			// A new leader shows no pool until the node has reported.
 			if len(after) > 0 && !slices.ContainsFunc(after, func(p pool) bool { return p.GetTrimsPending() > 0 }) {
 				return client.ErrDone
