@@ -87,5 +87,5 @@ func awaitTrims(ctx context.Context, c *client.Client, request *v1.TrimPoolReque
 		}
 		return nil
 	})
-	return before, after, err
+	return after, err
 }
