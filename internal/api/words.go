@@ -26,6 +26,17 @@ const (
 	ParamWriteBandwidth = "lvmplane.io/write-bandwidth"
 )
 
+// These make a claim grow by itself, as parameters of its StorageClass or as annotations of its own.
+const (
+	GrowPrefix         = "lvmplane.io/grow"
+	ParamGrowLimit     = GrowPrefix + "-limit"
+	ParamGrowStep      = GrowPrefix + "-step"
+	ParamGrowThreshold = GrowPrefix + "-threshold"
+)
+
+// FeatureGrowFilesystem says that the agent grows a mounted file system along with its volume, and reports its use.
+const FeatureGrowFilesystem = "grow-filesystem"
+
 // LabelProvisioner is the label, with the value "csi", on the volumes and
 // snapshots that were made through CSI.
 const LabelProvisioner = "lvmplane.io/provisioner"

@@ -88,7 +88,7 @@ func (a *app) describeCommand() *cobra.Command {
 	operation := describe("operation", operationIDs, describeOperation)
 	operation.Use = "operation ID..."
 	operation.Short = "Say how far an operation has come, and why it waits"
-	return command.Group("describe", "Say why a node, a volume, a snapshot or an operation is in its state",
+	return command.Group("describe", "Say why a node, a claim, a volume, a snapshot or an operation is in its state", a.describeClaimCommand(),
 		describe("node", command.NodeNames, describeNode), describe("volume", command.VolumeNames, a.describeVolume), describe("snapshot", command.SnapshotNames, a.describeSnapshot), operation)
 }
 

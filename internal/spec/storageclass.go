@@ -22,6 +22,7 @@ const (
 // Parameters returns the keys that a StorageClass of ours may have.
 func Parameters() []string {
 	keys := []string{api.ParamDeviceClass, api.ParamEncrypted, api.ParamReadIOPS, api.ParamWriteIOPS, api.ParamReadBandwidth, api.ParamWriteBandwidth, paramFSType}
+	keys = append(keys, GrowthKeys()...)
 	for _, step := range []string{"node-stage-", "node-expand-", "node-publish-", "provisioner-", "controller-expand-", "controller-modify-", "controller-publish-", ""} {
 		keys = append(keys, csiPrefix+step+"secret-name", csiPrefix+step+"secret-namespace")
 	}
@@ -92,6 +93,12 @@ func (ps *Problems) parameter(at, class, key string, all map[string]string) {
 		}
 	case key == api.ParamReadBandwidth || key == api.ParamWriteBandwidth:
 		ps.size(at, value)
+	case slices.Contains(GrowthKeys(), key):
+		if err := new(Growth).set(key, value); err != nil {
+			ps.add(at, "%v", err)
+		} else if _, limited := all[api.ParamGrowLimit]; !limited {
+			ps.add(at, "needs %s too", api.ParamGrowLimit)
+		}
 	case key == paramFSType:
 		ps.oneOf(at, value, api.XFS, api.Ext4, api.Btrfs)
 	default:

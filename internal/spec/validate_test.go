@@ -100,6 +100,8 @@ func TestParameters(t *testing.T) {
 		"lvmplane.io/encrypted: please":    `lvmplane.io/encrypted: "please" is not supported`,
 		"lvmplane.io/read-iops: -1":        `lvmplane.io/read-iops: "-1" is not a whole number`,
 		"lvmplane.io/write-bandwidth: 5MB": `lvmplane.io/write-bandwidth: "5MB" is not a size`,
+		"lvmplane.io/grow-limit: 5GB":      `lvmplane.io/grow-limit: "5GB" is not a size`,
+		"lvmplane.io/grow-step: 10%":       "lvmplane.io/grow-step: needs lvmplane.io/grow-limit too",
 		"csi.storage.k8s.io/fstype: ntfs":  `csi.storage.k8s.io/fstype: "ntfs" is not supported`,
 		secret + ": key":                   secret + ": needs " + secret + "space too",
 	})

@@ -46,3 +46,12 @@ func TestADryRunTakesHelmValues(t *testing.T) {
 		}
 	}
 }
+
+func TestDescribingAClaimNeedsKubernetes(t *testing.T) {
+	_, s := running(t, cluster.Options{}, thinSpec)
+	s.fails("describe claim shop/db", "does not run under Kubernetes")
+	s.fails("describe claim Shop/db", "as Kubernetes writes them")
+	if text, code := s.try("", "describe", "claim", "db"); code != 2 || !strings.Contains(text, "is not NAMESPACE/NAME") {
+		t.Errorf("exit %d:\n%s", code, text)
+	}
+}

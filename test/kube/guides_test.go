@@ -42,6 +42,12 @@ func TestKubeGuides(t *testing.T) {
 			c.startGuideSidecars(t)
 		},
 		"the control plane restarts": func(t *testing.T) { c.rollControlPlane(t) },
+		"the pod fills its volume": func(t *testing.T) {
+			volume := must(c.volumes.ListVolumes(t.Context(), &v1.ListVolumesRequest{Filter: &v1.VolumeFilter{Claim: "default/data"}}))(t).GetVolumes()[0]
+			node1.SetSpace(volume.GetId(), filled(81, volume.GetSizeBytes()))
+			c.expectVolume(t, volume.GetId(), "larger", func(v *v1.Volume) bool { return v.GetSizeBytes() > volume.GetSizeBytes() })
+			node1.SetSpace(volume.GetId(), filled(65, 25*quantity.Gi))
+		},
 	}
 	// The guide to growing takes back a request that is too large, which an older Kubernetes does not allow.
 	recovers := version.MustParseGeneric(must(c.Client.Discovery().ServerVersion())(t).GitVersion).AtLeast(version.MajorMinor(1, 32))
@@ -77,11 +83,16 @@ func (c *cluster) newReader(t *testing.T) *manual.Reader {
 // startGuideSidecars runs the resizer and the snapshotter with the chart's arguments, and the snapshot controller.
 func (c *cluster) startGuideSidecars(t *testing.T) {
 	t.Helper()
-	for _, name := range []string{"csi-resizer", "csi-snapshotter"} {
-		args := strings.Fields(c.get(t, c.workload(t), `{.spec.template.spec.containers[?(@.name=="`+name+`")].args[*]}`))
-		must(c.Start(name, append(args, "--kubeconfig="+c.kubeconfig, "--csi-address="+c.path("csi.sock"))...))(t)
-	}
+	c.startSidecar(t, "csi-resizer")
+	c.startSidecar(t, "csi-snapshotter")
 	must(c.Start("snapshot-controller", "--kubeconfig="+c.Kubeconfig, "--feature-gates=CSIVolumeGroupSnapshot=false", "--retry-interval-max=2s"))(t)
+}
+
+// startSidecar runs a sidecar with the chart's arguments.
+func (c *cluster) startSidecar(t *testing.T, name string) {
+	t.Helper()
+	args := strings.Fields(c.get(t, c.workload(t), `{.spec.template.spec.containers[?(@.name=="`+name+`")].args[*]}`))
+	must(c.Start(name, append(args, "--kubeconfig="+c.kubeconfig, "--csi-address="+c.path("csi.sock"))...))(t)
 }
 
 // playKubeletForTheReader reports what a kubelet would of the pods and claims in the namespace default.

@@ -9,6 +9,9 @@ func TestLayersOfTheKubernetesSide(t *testing.T) {
 		"workloads":  nil,
 		"repoint":    nil,
 		"moving":     {"fit", "repoint", "workloads"},
+		"warnings":   nil,
+		"explain":    {"fit", "warnings", "workloads"},
+		"growth":     {"warnings"},
 		"evacuation": {"workloads"},
 	}, "./services/controlplane/store", "./services/controlplane/server")
 }

@@ -138,9 +138,11 @@ type ClusterStatus struct {
 	// The leader's release.
 	ControlPlaneVersion string `protobuf:"bytes,8,opt,name=control_plane_version,json=controlPlaneVersion,proto3" json:"control_plane_version,omitempty"`
 	// The store was lost or rolled back, and volumes are being adopted from the disks.
-	Recovering    bool                 `protobuf:"varint,9,opt,name=recovering,proto3" json:"recovering,omitempty"`
-	BackupStores  []*BackupStoreStatus `protobuf:"bytes,20,rep,name=backup_stores,json=backupStores,proto3" json:"backup_stores,omitempty"`
-	Schedules     []*ScheduleStatus    `protobuf:"bytes,21,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	Recovering   bool                 `protobuf:"varint,9,opt,name=recovering,proto3" json:"recovering,omitempty"`
+	BackupStores []*BackupStoreStatus `protobuf:"bytes,20,rep,name=backup_stores,json=backupStores,proto3" json:"backup_stores,omitempty"`
+	Schedules    []*ScheduleStatus    `protobuf:"bytes,21,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	// Absent if there is none.
+	PendingClaims *PendingClaims `protobuf:"bytes,30,opt,name=pending_claims,json=pendingClaims,proto3" json:"pending_claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,6 +250,13 @@ func (x *ClusterStatus) GetBackupStores() []*BackupStoreStatus {
 func (x *ClusterStatus) GetSchedules() []*ScheduleStatus {
 	if x != nil {
 		return x.Schedules
+	}
+	return nil
+}
+
+func (x *ClusterStatus) GetPendingClaims() *PendingClaims {
+	if x != nil {
+		return x.PendingClaims
 	}
 	return nil
 }
@@ -1183,7 +1192,7 @@ var File_lvmplane_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_lvmplane_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19lvmplane/v1/cluster.proto\x12\vlvmplane.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18lvmplane/v1/backup.proto\x1a\x16lvmplane/v1/node.proto\x1a\x16lvmplane/v1/spec.proto\"\xf2\x01\n" +
+	"\x19lvmplane/v1/cluster.proto\x12\vlvmplane.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18lvmplane/v1/backup.proto\x1a\x17lvmplane/v1/claim.proto\x1a\x16lvmplane/v1/node.proto\x1a\x16lvmplane/v1/spec.proto\"\xf2\x01\n" +
 	"\aCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04spec\x18\x02 \x01(\v2\x18.lvmplane.v1.ClusterSpecR\x04spec\x12\x1e\n" +
@@ -1194,7 +1203,7 @@ const file_lvmplane_v1_cluster_proto_rawDesc = "" +
 	"\vspec_source\x18\x05 \x01(\tR\n" +
 	"specSource\x12\x1a\n" +
 	"\bdeleting\x18\x06 \x01(\bR\bdeleting\x122\n" +
-	"\x06status\x18\a \x01(\v2\x1a.lvmplane.v1.ClusterStatusR\x06status\"\xc4\x04\n" +
+	"\x06status\x18\a \x01(\v2\x1a.lvmplane.v1.ClusterStatusR\x06status\"\x87\x05\n" +
 	"\rClusterStatus\x126\n" +
 	"\n" +
 	"conditions\x18\x01 \x03(\v2\x16.lvmplane.v1.ConditionR\n" +
@@ -1210,7 +1219,8 @@ const file_lvmplane_v1_cluster_proto_rawDesc = "" +
 	"recovering\x18\t \x01(\bR\n" +
 	"recovering\x12C\n" +
 	"\rbackup_stores\x18\x14 \x03(\v2\x1e.lvmplane.v1.BackupStoreStatusR\fbackupStores\x129\n" +
-	"\tschedules\x18\x15 \x03(\v2\x1b.lvmplane.v1.ScheduleStatusR\tschedules\"\xe8\x01\n" +
+	"\tschedules\x18\x15 \x03(\v2\x1b.lvmplane.v1.ScheduleStatusR\tschedules\x12A\n" +
+	"\x0epending_claims\x18\x1e \x01(\v2\x1a.lvmplane.v1.PendingClaimsR\rpendingClaims\"\xe8\x01\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x16\n" +
@@ -1322,9 +1332,10 @@ var file_lvmplane_v1_cluster_proto_goTypes = []any{
 	(*Check)(nil),                 // 18: lvmplane.v1.Check
 	(*BackupStoreStatus)(nil),     // 19: lvmplane.v1.BackupStoreStatus
 	(*ScheduleStatus)(nil),        // 20: lvmplane.v1.ScheduleStatus
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*Capacity)(nil),              // 22: lvmplane.v1.Capacity
-	(*Device)(nil),                // 23: lvmplane.v1.Device
+	(*PendingClaims)(nil),         // 21: lvmplane.v1.PendingClaims
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*Capacity)(nil),              // 23: lvmplane.v1.Capacity
+	(*Device)(nil),                // 24: lvmplane.v1.Device
 }
 var file_lvmplane_v1_cluster_proto_depIdxs = []int32{
 	17, // 0: lvmplane.v1.Cluster.spec:type_name -> lvmplane.v1.ClusterSpec
@@ -1337,30 +1348,31 @@ var file_lvmplane_v1_cluster_proto_depIdxs = []int32{
 	18, // 7: lvmplane.v1.ClusterStatus.preconditions:type_name -> lvmplane.v1.Check
 	19, // 8: lvmplane.v1.ClusterStatus.backup_stores:type_name -> lvmplane.v1.BackupStoreStatus
 	20, // 9: lvmplane.v1.ClusterStatus.schedules:type_name -> lvmplane.v1.ScheduleStatus
-	21, // 10: lvmplane.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
-	22, // 11: lvmplane.v1.ClassStatus.capacity:type_name -> lvmplane.v1.Capacity
-	0,  // 12: lvmplane.v1.GetClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
-	17, // 13: lvmplane.v1.ApplyClusterRequest.spec:type_name -> lvmplane.v1.ClusterSpec
-	0,  // 14: lvmplane.v1.ApplyClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
-	10, // 15: lvmplane.v1.ApplyClusterResponse.plans:type_name -> lvmplane.v1.NodePlan
-	23, // 16: lvmplane.v1.NodePlan.devices:type_name -> lvmplane.v1.Device
-	0,  // 17: lvmplane.v1.DeleteClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
-	0,  // 18: lvmplane.v1.WatchClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
-	6,  // 19: lvmplane.v1.ClusterService.GetCluster:input_type -> lvmplane.v1.GetClusterRequest
-	8,  // 20: lvmplane.v1.ClusterService.ApplyCluster:input_type -> lvmplane.v1.ApplyClusterRequest
-	11, // 21: lvmplane.v1.ClusterService.DeleteCluster:input_type -> lvmplane.v1.DeleteClusterRequest
-	13, // 22: lvmplane.v1.ClusterService.WatchCluster:input_type -> lvmplane.v1.WatchClusterRequest
-	15, // 23: lvmplane.v1.ClusterService.Backup:input_type -> lvmplane.v1.BackupRequest
-	7,  // 24: lvmplane.v1.ClusterService.GetCluster:output_type -> lvmplane.v1.GetClusterResponse
-	9,  // 25: lvmplane.v1.ClusterService.ApplyCluster:output_type -> lvmplane.v1.ApplyClusterResponse
-	12, // 26: lvmplane.v1.ClusterService.DeleteCluster:output_type -> lvmplane.v1.DeleteClusterResponse
-	14, // 27: lvmplane.v1.ClusterService.WatchCluster:output_type -> lvmplane.v1.WatchClusterResponse
-	16, // 28: lvmplane.v1.ClusterService.Backup:output_type -> lvmplane.v1.BackupResponse
-	24, // [24:29] is the sub-list for method output_type
-	19, // [19:24] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	21, // 10: lvmplane.v1.ClusterStatus.pending_claims:type_name -> lvmplane.v1.PendingClaims
+	22, // 11: lvmplane.v1.Condition.last_transition_time:type_name -> google.protobuf.Timestamp
+	23, // 12: lvmplane.v1.ClassStatus.capacity:type_name -> lvmplane.v1.Capacity
+	0,  // 13: lvmplane.v1.GetClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
+	17, // 14: lvmplane.v1.ApplyClusterRequest.spec:type_name -> lvmplane.v1.ClusterSpec
+	0,  // 15: lvmplane.v1.ApplyClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
+	10, // 16: lvmplane.v1.ApplyClusterResponse.plans:type_name -> lvmplane.v1.NodePlan
+	24, // 17: lvmplane.v1.NodePlan.devices:type_name -> lvmplane.v1.Device
+	0,  // 18: lvmplane.v1.DeleteClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
+	0,  // 19: lvmplane.v1.WatchClusterResponse.cluster:type_name -> lvmplane.v1.Cluster
+	6,  // 20: lvmplane.v1.ClusterService.GetCluster:input_type -> lvmplane.v1.GetClusterRequest
+	8,  // 21: lvmplane.v1.ClusterService.ApplyCluster:input_type -> lvmplane.v1.ApplyClusterRequest
+	11, // 22: lvmplane.v1.ClusterService.DeleteCluster:input_type -> lvmplane.v1.DeleteClusterRequest
+	13, // 23: lvmplane.v1.ClusterService.WatchCluster:input_type -> lvmplane.v1.WatchClusterRequest
+	15, // 24: lvmplane.v1.ClusterService.Backup:input_type -> lvmplane.v1.BackupRequest
+	7,  // 25: lvmplane.v1.ClusterService.GetCluster:output_type -> lvmplane.v1.GetClusterResponse
+	9,  // 26: lvmplane.v1.ClusterService.ApplyCluster:output_type -> lvmplane.v1.ApplyClusterResponse
+	12, // 27: lvmplane.v1.ClusterService.DeleteCluster:output_type -> lvmplane.v1.DeleteClusterResponse
+	14, // 28: lvmplane.v1.ClusterService.WatchCluster:output_type -> lvmplane.v1.WatchClusterResponse
+	16, // 29: lvmplane.v1.ClusterService.Backup:output_type -> lvmplane.v1.BackupResponse
+	25, // [25:30] is the sub-list for method output_type
+	20, // [20:25] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_v1_cluster_proto_init() }
@@ -1369,6 +1381,7 @@ func file_lvmplane_v1_cluster_proto_init() {
 		return
 	}
 	file_lvmplane_v1_backup_proto_init()
+	file_lvmplane_v1_claim_proto_init()
 	file_lvmplane_v1_node_proto_init()
 	file_lvmplane_v1_spec_proto_init()
 	file_lvmplane_v1_cluster_proto_msgTypes[5].OneofWrappers = []any{}

@@ -531,8 +531,11 @@ type FilesystemUse struct {
 	SizeBytes      int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	UsedBytes      int64                  `protobuf:"varint,2,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	AvailableBytes int64                  `protobuf:"varint,3,opt,name=available_bytes,json=availableBytes,proto3" json:"available_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The size of the volume that the file system was last grown to fill. While it is
+	// less than the volume's size, the other figures are from before an expansion.
+	VolumeBytes   int64 `protobuf:"varint,4,opt,name=volume_bytes,json=volumeBytes,proto3" json:"volume_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FilesystemUse) Reset() {
@@ -582,6 +585,13 @@ func (x *FilesystemUse) GetUsedBytes() int64 {
 func (x *FilesystemUse) GetAvailableBytes() int64 {
 	if x != nil {
 		return x.AvailableBytes
+	}
+	return 0
+}
+
+func (x *FilesystemUse) GetVolumeBytes() int64 {
+	if x != nil {
+		return x.VolumeBytes
 	}
 	return 0
 }
@@ -2692,13 +2702,14 @@ const file_lvmplane_v1_volume_proto_rawDesc = "" +
 	"filesystem\x18\x03 \x01(\v2\x1a.lvmplane.v1.FilesystemUseR\n" +
 	"filesystemB\x0f\n" +
 	"\r_mapped_bytesB\x12\n" +
-	"\x10_exclusive_bytes\"v\n" +
+	"\x10_exclusive_bytes\"\x99\x01\n" +
 	"\rFilesystemUse\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x12\x1d\n" +
 	"\n" +
 	"used_bytes\x18\x02 \x01(\x03R\tusedBytes\x12'\n" +
-	"\x0favailable_bytes\x18\x03 \x01(\x03R\x0eavailableBytes\"P\n" +
+	"\x0favailable_bytes\x18\x03 \x01(\x03R\x0eavailableBytes\x12!\n" +
+	"\fvolume_bytes\x18\x04 \x01(\x03R\vvolumeBytes\"P\n" +
 	"\x06Health\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +

@@ -45,6 +45,7 @@ type Client struct {
 	Nodes   lvmplanev1connect.NodeServiceClient
 	Volumes lvmplanev1connect.VolumeServiceClient
 	// An older control plane lacks these.
+	Claims     lvmplanev1connect.ClaimServiceClient
 	Operations lvmplanev1connect.OperationServiceClient
 	IO         lvmplanev1connect.IoServiceClient
 	Pools      lvmplanev1connect.PoolServiceClient
@@ -106,6 +107,7 @@ func newClient(r route, o Options) *Client {
 		Cluster:    lvmplanev1connect.NewClusterServiceClient(r, r.url, interceptors),
 		Nodes:      lvmplanev1connect.NewNodeServiceClient(r, r.url, interceptors),
 		Volumes:    lvmplanev1connect.NewVolumeServiceClient(r, r.url, interceptors),
+		Claims:     lvmplanev1connect.NewClaimServiceClient(r, r.url, explainAbsence(r.target, "reports on claims"), interceptors),
 		Operations: lvmplanev1connect.NewOperationServiceClient(r, r.url, explainAbsence(r.target, "operations"), interceptors),
 		IO:         lvmplanev1connect.NewIoServiceClient(r, r.url, explainAbsence(r.target, "I/O figures"), interceptors),
 		Pools:      lvmplanev1connect.NewPoolServiceClient(r, r.url, explainAbsence(r.target, "pool repair or trim"), interceptors),

@@ -64,6 +64,7 @@ func Problems(c *v1.Cluster, nodes []*v1.Node) []Problem {
 			add("add disks, or free space: lvmplane get volumes --class "+name, fmt.Sprintf("class %s is %d%% reserved and %d%% used", name, reserved, used))
 		}
 	}
+	problems = append(problems, pendingProblems(s.GetPendingClaims())...)
 	v := s.GetVolumes()
 	if n := v.GetMissing(); n > 0 {
 		add("lvmplane get volumes --state Missing", render.Count(n, "volume")+" Missing: the logical volume has vanished from its node")

@@ -28,6 +28,7 @@ func Needs(procedure string) Role {
 		rpc.VolumeServiceGetSnapshotProcedure,
 		rpc.VolumeServiceListSnapshotsProcedure,
 		rpc.VolumeServiceWatchSnapshotsProcedure,
+		rpc.ClaimServiceExplainClaimProcedure,
 		rpc.OperationServiceGetOperationProcedure,
 		rpc.OperationServiceListOperationsProcedure,
 		rpc.OperationServiceWatchOperationsProcedure,

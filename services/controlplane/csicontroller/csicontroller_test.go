@@ -84,6 +84,7 @@ func TestBadCreatesAreRefused(t *testing.T) {
 		"a misspelt key": func(r *request) { r.Parameters["lvmplane.io/encrpyted"] = "true" },
 		"a vague value":  func(r *request) { r.Parameters[api.ParamEncrypted] = "yes" },
 		"a bad limit":    func(r *request) { r.Parameters[api.ParamReadIOPS] = "-1" },
+		"endless growth": func(r *request) { r.Parameters[api.ParamGrowStep] = "10%" },
 		"a fixed key":    func(r *request) { r.MutableParameters = map[string]string{api.ParamDeviceClass: "other"} },
 		"negative size":  func(r *request) { r.CapacityRange = &csi.CapacityRange{RequiredBytes: -1} },
 		"empty source":   func(r *request) { r.VolumeContentSource = &csi.VolumeContentSource{} },

@@ -65,7 +65,7 @@ func parametersOf(fixed, mutable map[string]string) (parameters, error) {
 	p := parameters{limits: &v1.IoLimits{}}
 	for _, key := range slices.Sorted(maps.Keys(fixed)) {
 		switch value := fixed[key]; {
-		case strings.HasPrefix(key, sidecarPrefix):
+		case strings.HasPrefix(key, sidecarPrefix), strings.HasPrefix(key, api.GrowPrefix):
 		case key == api.ParamDeviceClass:
 			p.class = value
 		case key == api.ParamEncrypted:
@@ -77,6 +77,9 @@ func parametersOf(fixed, mutable map[string]string) (parameters, error) {
 				return p, err
 			}
 		}
+	}
+	if _, err := spec.GrowthOf(fixed, nil); err != nil {
+		return p, err
 	}
 	return p, setLimits(p.limits, mutable)
 }

@@ -34,12 +34,15 @@ import (
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/claims"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/install"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/internal/evacuation"
+	"github.com/lvmplane/lvmplane/services/controlplane/kube/internal/explain"
+	"github.com/lvmplane/lvmplane/services/controlplane/kube/internal/growth"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/internal/moving"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/nodes"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/report"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/site"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/source"
 	"github.com/lvmplane/lvmplane/services/controlplane/kube/watch"
+	"github.com/lvmplane/lvmplane/services/controlplane/leader"
 )
 
 // Config says which cluster to work in, and as which installation.
@@ -74,6 +77,14 @@ type mover interface {
 	moving.Leader
 	evacuation.Leader
 }
+
+// claimTender is a Leader that can explain claims and grow them.
+type claimTender interface {
+	explain.Leader
+	growth.Leader
+}
+
+var _ claimTender = (*leader.Leader)(nil)
 
 // Platform is a Kubernetes cluster, as one replica of the control plane sees it.
 type Platform struct {
@@ -177,6 +188,12 @@ func (p *Platform) Run(ctx context.Context, l Leader) error {
 	}
 	if l, ok := l.(backups.Leader); ok { // as a *leader.Leader is; the released interface gains no method
 		running.Go(func() { backups.New(ctx, s, objects, l).Run(ctx) })
+	}
+	if l, ok := l.(claimTender); ok {
+		grower := growth.New(ctx, s, objects, l, events)
+		explainer := explain.New(ctx, s, objects, l, events, grower.Describe)
+		running.Go(func() { grower.Run(ctx) })
+		running.Go(func() { explainer.Run(ctx) })
 	}
 	if l, ok := l.(mover); ok {
 		moves, evacuations := moving.New(ctx, s, objects, l, events), evacuation.New(ctx, s, objects, config, l, events)

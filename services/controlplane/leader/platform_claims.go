@@ -23,6 +23,8 @@ type platformClaims struct {
 	mismatched map[string]string
 	bound      func(context.Context) ([]string, error)
 	adviseCopy func(context.Context, *v1.Claim) (string, error)
+	explain    func(context.Context, *v1.Claim) (*v1.ClaimExplanation, error)
+	pending    *v1.PendingClaims
 }
 
 // ObserveMismatch describes a claim that does not match its volume's record, or with "" says that it does. It lasts for this term.
@@ -59,6 +61,11 @@ func (l *Leader) mismatches() string {
 		}
 	}
 	return ""
+}
+
+// OnFilesystemUse gives the function that is told of each new figure for a volume's file system. It must not block.
+func (l *Leader) OnFilesystemUse(changed func(volumeID string)) {
+	l.pipeline.Locked(func() { l.volumes.Measured = changed })
 }
 
 // SetBoundClaims gives the function that names the claims which are bound to a PersistentVolume of our driver.

@@ -97,7 +97,7 @@ func (l *Leader) clusterView() *v1.Cluster {
 	status := &v1.ClusterStatus{
 		Conditions: record.GetConditions(), History: record.GetHistory(), Preconditions: l.cluster.Preconditions(),
 		Leader: l.cfg.Replica, ControlPlaneVersion: version.String(), Recovering: l.cluster.History.Recovering(),
-		BackupStores: l.backups.StoreStatuses(), Schedules: l.schedules.Statuses(),
+		BackupStores: l.backups.StoreStatuses(), Schedules: l.schedules.Statuses(), PendingClaims: l.platform.claims.pending,
 		Nodes: &v1.NodeCounts{
 			Ready: int32(nodes.Ready), NotReady: int32(nodes.NotReady), Unreachable: int32(nodes.Unreachable),
 			Cordoned: int32(nodes.Cordoned), Unselected: int32(nodes.Unlisted), Simulated: int32(nodes.Simulated),

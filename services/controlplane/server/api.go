@@ -26,6 +26,7 @@ func services() []string {
 		rpc.IoServiceName,
 		rpc.ClusterServiceName, rpc.NodeServiceName, rpc.VolumeServiceName, rpc.OperationServiceName, rpc.PoolServiceName, rpc.MoveServiceName, rpc.BackupServiceName,
 		rpc.RollbackServiceName,
+		rpc.ClaimServiceName,
 	}
 }
 
@@ -40,6 +41,7 @@ func (s *Server) apiHandler() http.Handler {
 	mux.Handle(rpc.NewIoServiceHandler(ioRouter{s.Router}, options))
 	mux.Handle(rpc.NewNodeServiceHandler(s.Router, options))
 	mux.Handle(rpc.NewVolumeServiceHandler(s.Router, options))
+	mux.Handle(rpc.NewClaimServiceHandler(claimRouter{s.Router}, options))
 	mux.Handle(rpc.NewOperationServiceHandler(operationRouter{s.Router}, options))
 	mux.Handle(rpc.NewPoolServiceHandler(operationRouter{s.Router}, options))
 	mux.Handle(rpc.NewMoveServiceHandler(operationRouter{s.Router}, options))

@@ -21,6 +21,7 @@ type peer struct {
 	rpc.ClusterServiceClient
 	rpc.BackupServiceClient
 	rpc.IoServiceClient
+	rpc.ClaimServiceClient
 	rpc.NodeServiceClient
 	rpc.VolumeServiceClient
 	rpc.OperationServiceClient
@@ -65,6 +66,7 @@ func (d *dialer) peer(leader store.Candidate) *peer {
 		ClusterServiceClient:   rpc.NewClusterServiceClient(d, url, plain),
 		BackupServiceClient:    rpc.NewBackupServiceClient(d, url, plain),
 		IoServiceClient:        rpc.NewIoServiceClient(d, url, plain),
+		ClaimServiceClient:     rpc.NewClaimServiceClient(d, url, plain),
 		NodeServiceClient:      rpc.NewNodeServiceClient(d, url, plain),
 		VolumeServiceClient:    rpc.NewVolumeServiceClient(d, url, plain),
 		OperationServiceClient: rpc.NewOperationServiceClient(d, url, plain),

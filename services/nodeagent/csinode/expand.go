@@ -80,6 +80,7 @@ func (s *Server) locateAt(ctx context.Context, id, path string) (presence, mount
 	if resolved, err := resolve("volume_path", path); err == nil {
 		for _, at := range []string{resolved, stagedNode(resolved)} {
 			if m, ok := p.table.At(at); ok && p.owns(m) {
+				s.fills.with(id, func(f *fill) { f.named = true })
 				return p, m, nil
 			}
 		}

@@ -125,9 +125,13 @@ func (s *Server) Monitor(ctx context.Context) {
 	if s.cfg.Reporter == nil {
 		return
 	}
-	for round, tick := 0, time.Tick(monitorInterval); ; round++ {
+	var measuring sync.WaitGroup
+	defer measuring.Wait()
+	if reporter, ok := s.cfg.Reporter.(UseReporter); ok {
+		measuring.Go(func() { s.keepMeasuring(ctx, reporter) })
+	}
+	for tick := time.Tick(monitorInterval); ; {
 		s.examineAll(ctx)
-		s.measureAll(ctx, round%exactRounds == 0)
 		select {
 		case <-tick:
 		case <-ctx.Done():

@@ -40,6 +40,7 @@ type Server struct {
 	crypt   *luks.Crypt
 	mkfs    filesystem.Maker
 	faults  *faults
+	fills   fills
 
 	// life ends with Close. Work runs under it, and not under its caller's context.
 	life context.Context

@@ -3,6 +3,7 @@ package csinode
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -12,8 +13,12 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/mounts"
 )
 
-// exactRounds is how many rounds of Monitor a small change in a file system's use waits to be reported.
-const exactRounds = 6
+const (
+	// measureInterval is how soon a file system that fills is noticed. A round starts no process, and sends nothing unless a figure has changed.
+	measureInterval = 2 * time.Second
+	// exactRounds is how many rounds a small change in a file system's use waits to be reported.
+	exactRounds = 30
+)
 
 // UseReporter may be implemented by a HealthReporter.
 type UseReporter interface {
@@ -21,16 +26,30 @@ type UseReporter interface {
 	SetFilesystemUse(id string, use *v1.FilesystemUse)
 }
 
-// measureAll reports the use of each mounted file system if it has changed by a hundredth of its size or, if exact, at all.
-func (s *Server) measureAll(ctx context.Context, exact bool) {
-	reporter, ok := s.cfg.Reporter.(UseReporter)
-	if !ok {
-		return
+func (s *Server) keepMeasuring(ctx context.Context, reporter UseReporter) {
+	var watched map[string]bool
+	for round, tick := 0, time.Tick(measureInterval); ; round++ {
+		watched = s.measureAll(ctx, reporter, watched, round%exactRounds == 0)
+		s.fills.keep(watched)
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
 	}
+}
+
+// measureAll reports the use of each mounted file system if it has changed by a hundredth of its size or, if exact, at all.
+// It takes and returns the volumes that it watches: those that are active, and those whose figure it has yet to take back.
+func (s *Server) measureAll(ctx context.Context, reporter UseReporter, watched map[string]bool, exact bool) map[string]bool {
+	next := map[string]bool{}
 	table := sync.OnceValues(mounts.Read)
 	for _, v := range s.cfg.Reporter.Volumes() {
 		last := v.LV.GetSpace().GetFilesystem()
-		if ctx.Err() != nil || s.operation(v.id()) != nil || last == nil && blockdev.At(v.Device) == "" {
+		if blockdev.At(v.Device) != "" || last != nil && watched[v.id()] {
+			next[v.id()] = true
+		}
+		if ctx.Err() != nil || !next[v.id()] || s.operation(v.id()) != nil {
 			continue
 		}
 		waiting, cancel := context.WithTimeout(ctx, examinePatience)
@@ -39,17 +58,23 @@ func (s *Server) measureAll(ctx context.Context, exact bool) {
 			if err != nil {
 				return
 			}
-			if now := measure(v.presenceIn(mounted)); exact || differsMuch(last, now) {
+			p := v.presenceIn(mounted)
+			now := measure(p)
+			if now != nil {
+				now.VolumeBytes = s.follow(v, p)
+			}
+			if exact || differsMuch(last, now) {
 				reporter.SetFilesystemUse(v.id(), now)
 			}
 		})
 		cancel()
 	}
+	return next
 }
 
 func differsMuch(last, now *v1.FilesystemUse) bool {
 	change := now.GetUsedBytes() - last.GetUsedBytes()
-	return now.GetSizeBytes() != last.GetSizeBytes() || max(change, -change) > now.GetSizeBytes()/100
+	return now.GetSizeBytes() != last.GetSizeBytes() || now.GetVolumeBytes() != last.GetVolumeBytes() || max(change, -change) > now.GetSizeBytes()/100
 }
 
 // measure returns the use of a volume's file system, or nil if it is not mounted or does not answer. The caller has the volume's operation.

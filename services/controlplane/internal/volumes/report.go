@@ -35,6 +35,9 @@ func (t *Table) ApplyReport(tx *commit.Tx, node string, report *agentv1.Report, 
 	before := t.Len()
 	for _, lv := range report.GetVolumes() {
 		tx.Separately(func() { t.observe(tx, node, lv) })
+		if id := lv.GetIdentity().GetId(); t.Measured != nil && lv.GetSpace().GetFilesystem() != nil && t.byID[id] != nil {
+			t.Measured(id)
+		}
 	}
 	unknown = t.Len() > before
 	if complete {

@@ -7,7 +7,7 @@ type space struct {
 	// These are negative if they are unknown.
 	mapped, exclusive int64
 	// These are the file system's. Its size is zero unless it is mounted.
-	size, used, available int64
+	size, used, available, fills int64
 }
 
 func spaceOf(reported *v1.Space) *space {
@@ -23,7 +23,7 @@ func spaceOf(reported *v1.Space) *space {
 	fs := reported.GetFilesystem()
 	return &space{
 		mapped: orUnknown(reported.MappedBytes), exclusive: orUnknown(reported.ExclusiveBytes),
-		size: fs.GetSizeBytes(), used: fs.GetUsedBytes(), available: fs.GetAvailableBytes(),
+		size: fs.GetSizeBytes(), used: fs.GetUsedBytes(), available: fs.GetAvailableBytes(), fills: fs.GetVolumeBytes(),
 	}
 }
 
@@ -33,7 +33,7 @@ func (v *Volume) Filesystem() *v1.FilesystemUse {
 	if s == nil || s.size <= 0 {
 		return nil
 	}
-	return &v1.FilesystemUse{SizeBytes: s.size, UsedBytes: s.used, AvailableBytes: s.available}
+	return &v1.FilesystemUse{SizeBytes: s.size, UsedBytes: s.used, AvailableBytes: s.available, VolumeBytes: s.fills}
 }
 
 // spaceView returns nil if nothing is known.

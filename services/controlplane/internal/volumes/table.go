@@ -62,6 +62,8 @@ type Table struct {
 	successors map[string]Arrived
 	// nextExpiry is when ExpireKept next looks at the kept deletes.
 	nextExpiry time.Time
+	// Measured, if set, is given the id of each volume that is reported with the use of its file system. It must not block.
+	Measured func(id string)
 }
 
 // New returns a table, which is of no use until it is loaded.

@@ -48,15 +48,6 @@ func (r *request) waitsForPod() bool {
 	return ptr.Deref(r.class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-// allows reports whether the StorageClass may have volumes on a node.
-func (r *request) allows(node *corev1.Node) bool {
-	return len(r.class.AllowedTopologies) == 0 || slices.ContainsFunc(r.class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchLabelExpressions, func(match corev1.TopologySelectorLabelRequirement) bool {
-			return !slices.Contains(match.Values, node.Labels[match.Key])
-		})
-	})
-}
-
 // verdict is where a copy is to be made.
 type verdict struct {
 	// node is "" to leave that to the scheduler.
@@ -219,7 +210,7 @@ func (c *Steering) podObjection(ctx context.Context, r *request, pod *corev1.Pod
 
 // room returns the largest volume that a node could make for a request, or zero if that is too small.
 func (c *Steering) room(ctx context.Context, r *request, node *corev1.Node) (int64, error) {
-	if !r.allows(node) {
+	if !fit.Allows(r.class, node) {
 		return 0, nil
 	}
 	class := cmp.Or(r.class.Parameters[api.ParamDeviceClass], r.origin.GetDeviceClass())

@@ -29,7 +29,7 @@ func (c *Controller) permissions() []authzv1.ResourceAttributes {
 		{"", "persistentvolumeclaims", "", "", "get list watch patch delete"},
 		{"", "events", "", "", "create patch"},
 		{"", "pods", ns, "", "get list watch create delete"},
-		{"", "pods", "", "", "list"},
+		{"", "pods", "", "", "list watch"},
 		{"", "pods/eviction", "", "", "create"},
 		{"policy", "poddisruptionbudgets", "", "", "list"},
 		{"policy", "poddisruptionbudgets", ns, "", "watch create patch delete"},

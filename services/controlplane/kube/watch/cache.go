@@ -23,7 +23,7 @@ type Cache[T Object] struct {
 
 // options narrows a Cache.
 type options[T Object] struct {
-	namespace, name, labels string
+	namespace, name, labels, fields string
 	// trim drops what no controller reads, so that a large cluster fits in memory.
 	trim func(T)
 	// index gives the one value that Find looks an object up by, or "".
@@ -34,7 +34,7 @@ const indexName = "index"
 
 func newCache[T Object](client cache.Getter, resource string, example T, o options[T]) *Cache[T] {
 	source := cache.NewFilteredListWatchFromClient(client, resource, o.namespace, func(list *metav1.ListOptions) {
-		list.LabelSelector = o.labels
+		list.LabelSelector, list.FieldSelector = o.labels, o.fields
 		if o.name != "" {
 			list.FieldSelector = "metadata.name=" + o.name
 		}

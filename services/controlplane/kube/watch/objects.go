@@ -49,6 +49,8 @@ type Objects struct {
 	// Volumes are indexed by our volume id.
 	Volumes *Cache[*corev1.PersistentVolume]
 	Claims  *Cache[*corev1.PersistentVolumeClaim]
+	// Unscheduled has the pods of all namespaces that have no node, indexed by namespace if they use a claim.
+	Unscheduled *Cache[*corev1.Pod]
 
 	// Saved holds at most the ConfigMap of the PersistentVolumes that are being replaced.
 	Saved *Cache[*corev1.ConfigMap]
@@ -78,8 +80,9 @@ func NewObjects(s *site.Site) *Objects {
 			namespace: s.Namespace, labels: labels.FormatLabels(s.Labels()),
 			index: func(c *storagev1.CSIStorageCapacity) string { return c.Annotations[AnnotationNode] },
 		}),
-		Volumes: newCache(core, "persistentvolumes", &corev1.PersistentVolume{}, options[*corev1.PersistentVolume]{trim: trimVolume, index: VolumeID}),
-		Claims:  newCache(core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, options[*corev1.PersistentVolumeClaim]{trim: trimClaim}),
+		Volumes:     newCache(core, "persistentvolumes", &corev1.PersistentVolume{}, options[*corev1.PersistentVolume]{trim: trimVolume, index: VolumeID}),
+		Claims:      newCache(core, "persistentvolumeclaims", &corev1.PersistentVolumeClaim{}, options[*corev1.PersistentVolumeClaim]{trim: trimClaim, index: indexClaim}),
+		Unscheduled: newCache(core, "pods", &corev1.Pod{}, options[*corev1.Pod]{fields: "spec.nodeName=", trim: trimUnscheduled, index: indexUnscheduled}),
 
 		Saved:     newCache(core, "configmaps", &corev1.ConfigMap{}, options[*corev1.ConfigMap]{namespace: s.Namespace, name: s.SavedName()}),
 		GuardPods: newCache(core, "pods", &corev1.Pod{}, options[*corev1.Pod]{namespace: s.Namespace, labels: guards, trim: trimPod}),
@@ -94,7 +97,7 @@ func (o *Objects) Run(ctx context.Context) {
 	for _, run := range []func(context.Context){
 		o.Config.run, o.DaemonSet.run, o.Deployment.run, o.StatefulSet.run, o.Driver.run, o.Nodes.run,
 		o.CSINodes.run, o.Pods.run, o.StorageClasses.run, o.Capacities.run, o.Volumes.run, o.Claims.run,
-		o.Saved.run, o.GuardPods.run, o.GuardBudgets.run,
+		o.Saved.run, o.GuardPods.run, o.GuardBudgets.run, o.Unscheduled.run,
 	} {
 		running.Go(func() { run(ctx) })
 	}
@@ -200,13 +203,13 @@ func trimVolume(pv *corev1.PersistentVolume) {
 
 func trimClaim(claim *corev1.PersistentVolumeClaim) {
 	kept := corev1.PersistentVolumeClaimSpec{VolumeName: claim.Spec.VolumeName, StorageClassName: claim.Spec.StorageClassName, AccessModes: claim.Spec.AccessModes}
+	kept.Resources, kept.VolumeMode = claim.Spec.Resources, claim.Spec.VolumeMode
 	var annotations map[string]string
 	if kept.VolumeName == "" {
 		kept.DataSource, kept.DataSourceRef = claim.Spec.DataSource, claim.Spec.DataSourceRef
-		kept.Resources = claim.Spec.Resources
-		annotations = map[string]string{AnnotationSelectedNode: claim.Annotations[AnnotationSelectedNode]}
-	} else if since, lost := claim.Annotations[AnnotationLost]; lost {
-		annotations = map[string]string{AnnotationLost: since}
+		annotations = only(claim.Annotations, AnnotationSelectedNode, corev1.BetaStorageClassAnnotation)
+	} else {
+		annotations = only(claim.Annotations, append(GrowthAnnotations(claim), AnnotationLost)...)
 	}
 	claim.Annotations, claim.Finalizers = annotations, nil
 	claim.OwnerReferences = slices.DeleteFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind != "Pod" })

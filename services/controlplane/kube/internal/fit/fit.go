@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
@@ -76,6 +77,15 @@ func (p *Pod) Refusal(node *corev1.Node) string {
 		return fmt.Sprintf("its host port %d is taken", port)
 	}
 	return p.shortage(node)
+}
+
+// Allows reports whether a StorageClass may have volumes on a node.
+func Allows(class *storagev1.StorageClass, node *corev1.Node) bool {
+	return len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchLabelExpressions, func(match corev1.TopologySelectorLabelRequirement) bool {
+			return !slices.Contains(match.Values, node.Labels[match.Key])
+		})
+	})
 }
 
 // Penalty is the weight of the pod's preferences that a node does not meet.

@@ -36,7 +36,7 @@ func List(ctx context.Context, client kubernetes.Interface, namespace, node stri
 			return nil, fmt.Errorf("list pods: %w", err)
 		}
 		for _, pod := range page.Items {
-			pods = append(pods, trimmed(pod))
+			pods = append(pods, Trimmed(pod))
 		}
 		if page.Continue == "" {
 			return pods, nil
@@ -45,7 +45,8 @@ func List(ctx context.Context, client kubernetes.Interface, namespace, node stri
 	}
 }
 
-func trimmed(pod corev1.Pod) *corev1.Pod {
+// Trimmed returns a pod with only what bears on its place.
+func Trimmed(pod corev1.Pod) *corev1.Pod {
 	pod.Annotations = nil
 	// A binding has no field manager.
 	if slices.ContainsFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
