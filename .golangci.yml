@@ -1,7 +1,7 @@
 # Run it through scripts/lint-go, which limits the second group of linters to new code.
 version: "2"
 run:
-  build-tags: [guest, kube, e2e, release]
+  build-tags: [browser, guest, kube, e2e, release]
 linters:
   default: none
   enable:

@@ -58,7 +58,7 @@ clean: ## Remove what was built
 # Tests
 
 .PHONY: test
-test: test-native test-guest ## Test on simulated hosts, on loop devices and in a guest
+test: test-native test-ui test-guest ## Test on simulated hosts, on loop devices, in a browser and in a guest
 
 .PHONY: test-native
 test-native: deps build guest released ## Test on simulated hosts and loop devices, with -race
@@ -66,6 +66,11 @@ test-native: deps build guest released ## Test on simulated hosts and loop devic
 	@scripts/test native
 	go test -C tools/image -vet=off .
 	go test -C tools/compat -vet=off .
+
+.PHONY: test-ui
+test-ui: build ## Test the page of lvmplane ui in headless Chromium
+	@scripts/deps browser
+	go test ./test/ui -vet=off -count=1 -tags browser $(TESTFLAGS)
 
 .PHONY: test-guest
 test-guest: deps build guest ## Test on real device-mapper, in a QEMU guest

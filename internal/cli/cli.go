@@ -15,6 +15,7 @@ import (
 	"github.com/lvmplane/lvmplane/internal/cli/command"
 	"github.com/lvmplane/lvmplane/internal/cli/spacecmd"
 	"github.com/lvmplane/lvmplane/internal/cli/topcmd"
+	"github.com/lvmplane/lvmplane/internal/cli/ui"
 	"github.com/lvmplane/lvmplane/internal/version"
 )
 
@@ -89,7 +90,7 @@ and otherwise to the one in your kubeconfig's cluster. To try it: lvmplane dev -
 			root.AddCommand(cmd)
 		}
 	}
-	add("Look:", a.statusCommand(), a.getCommand(), a.describeCommand(), spacecmd.Space(a.App), topcmd.Command(a.App), a.waitCommand())
+	add("Look:", a.statusCommand(), a.getCommand(), a.describeCommand(), spacecmd.Space(a.App), topcmd.Command(a.App), a.waitCommand(), ui.Command(a.App))
 	add("Change:", a.applyCommand(), a.deleteCommand(), a.volumeCommand(), a.snapshotCommand(), a.nodeCommand(), a.deviceCommand(),
 		a.poolCommand(), a.operationCommand())
 	add("Set up and look after:", append(extra, a.certsCommand(), a.convertCommand(), a.stateCommand(), a.backupCommand(), a.bundleCommand())...)

@@ -20,6 +20,9 @@ type Source[T proto.Message] struct {
 	watch  func(ctx context.Context, token string, each func(changed, removed []T, token string) error) error
 }
 
+// Key returns what tells an item from the others of its collection.
+func (s Source[T]) Key(item T) string { return s.key(item) }
+
 // ClusterSource is the collection that holds the one cluster.
 func (c *Client) ClusterSource() Source[*v1.Cluster] {
 	return Source[*v1.Cluster]{

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lvmplane/lvmplane/internal/cli/client"
+	"github.com/lvmplane/lvmplane/internal/cli/dev/sample"
 	"github.com/lvmplane/lvmplane/internal/cli/render"
 	"github.com/lvmplane/lvmplane/internal/tlsconfig"
 )
@@ -32,6 +33,7 @@ type options struct {
 	secretsDir  string
 	nodes       int
 	simulate    bool
+	sample      bool
 	level       slog.Level
 }
 
@@ -52,8 +54,10 @@ Every volume is destroyed on exit.`,
 	flags.StringVar(&o.listen, "listen", client.DefaultAddress, "the API's `address`, on loopback")
 	flags.IntVar(&o.nodes, "nodes", 3, "how many nodes")
 	flags.BoolVar(&o.simulate, "simulate", false, "use simulated hosts, which need no root and no lvm2 and cannot mount")
+	flags.BoolVar(&o.sample, "sample", false, "with --simulate: add volumes in use, snapshots, backups, work under way and sick nodes")
 	flags.StringVar(&o.secretsDir, "secrets-dir", "", "the `folder` with the backup stores' secrets, as files SECRET/KEY")
 	flags.TextVar(&o.level, "log-level", slog.LevelWarn, "the least `level` to log: debug, info, warn or error")
+	cmd.MarkFlagsMutuallyExclusive("sample", "secrets-dir")
 	return cmd
 }
 
@@ -67,6 +71,8 @@ func (o options) run(ctx context.Context, out, logs io.Writer) (err error) {
 		return fmt.Errorf("--nodes %d: use 1 to %d, or up to %d with --simulate", o.nodes, maxRealNodes, maxSimulatedNodes)
 	case !tlsconfig.IsLoopback(o.listen):
 		return fmt.Errorf("--listen %s: dev speaks plain text, so it needs a loopback address, such as %s", o.listen, client.DefaultAddress)
+	case o.sample && !o.simulate:
+		return errors.New("--sample needs --simulate, since it makes up its figures and its faults")
 	case !o.simulate:
 		if k, err = probeKernel(ctx); err != nil {
 			return err
@@ -104,11 +110,19 @@ func (o options) run(ctx context.Context, out, logs io.Writer) (err error) {
 		}
 	}()
 	fmt.Fprintf(out, "Starting %s %s.\n", render.Count(o.nodes, "node"), describe(k, o.simulate))
+	if o.sample {
+		s.sample, o.secretsDir = sample.New(o.nodes), filepath.Join(f.path, "secrets")
+	}
 	if err := s.start(listener, o.nodes, o.secretsDir); err != nil {
 		return err
 	}
 	if err := s.settle(out); err != nil {
 		return err
+	}
+	if o.sample {
+		if err := s.fill(out, o.secretsDir); err != nil {
+			return fmt.Errorf("make the sample: %w", err)
+		}
 	}
 	s.announce(out)
 	<-s.ctx.Done()
@@ -166,5 +180,5 @@ func (s *system) announce(out io.Writer) {
 	if s.address != client.DefaultAddress {
 		server = "  export LVMPLANE_SERVER=" + s.address + "\n"
 	}
-	fmt.Fprintf(out, "\n%s\nReady. Ctrl-C stops it. In another terminal:\n%s  lvmplane status\n  lvmplane volume create db --size 1Gi\n\n", table, server)
+	fmt.Fprintf(out, "\n%s\nReady. Ctrl-C stops it. In another terminal:\n%s  lvmplane status\n  lvmplane ui\n  lvmplane volume create db --size 1Gi\n\n", table, server)
 }

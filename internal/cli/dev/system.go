@@ -17,6 +17,8 @@ import (
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
+	"github.com/lvmplane/lvmplane/internal/cli/dev/memstore"
+	"github.com/lvmplane/lvmplane/internal/cli/dev/sample"
 	"github.com/lvmplane/lvmplane/internal/cli/view"
 	"github.com/lvmplane/lvmplane/internal/quantity"
 	"github.com/lvmplane/lvmplane/internal/socket"
@@ -44,6 +46,8 @@ type system struct {
 	kernel   kernel
 	simulate bool
 	log      *slog.Logger
+	// sample is nil unless one was asked for.
+	sample *sample.Sample
 
 	// ctx ends when the user stops the system or a service fails.
 	ctx  context.Context
@@ -111,7 +115,11 @@ func (s *system) startAgent(i int, controlPlane string) (err error) {
 		sizes = sizes[1:]
 	}
 	if s.simulate {
-		config.Host, config.Labels = simhost.New(name, sizes...), map[string]string{simulatedLabel: "true"}
+		host := simhost.New(name, sizes...)
+		config.Host, config.Labels = host, map[string]string{simulatedLabel: "true"}
+		if s.sample != nil {
+			s.sample.AddNode(host, &config)
+		}
 	} else {
 		config.StateDir, config.NoActivation = filepath.Join(s.folder.path, name), !s.kernel.deviceMapper
 		config.VGPrefix = fmt.Sprintf("%s%d_", s.folder.vgPrefix(), i)
@@ -222,6 +230,30 @@ func (s *system) settle(out io.Writer) error {
 		}
 		return nil
 	})
+}
+
+// fill makes the sample, and keeps its work going until the system stops.
+func (s *system) fill(out io.Writer, secretsDir string) error {
+	fmt.Fprintln(out, "Making the sample.")
+	store, stop, err := memstore.Start(secretsDir)
+	if err != nil {
+		return err
+	}
+	s.plane.Go(func() error {
+		<-s.ctx.Done()
+		stop()
+		return nil
+	})
+	ctx, cancel := context.WithTimeout(s.ctx, startTimeout)
+	defer cancel()
+	if err := s.sample.Fill(ctx, s.client, store); err != nil {
+		return err
+	}
+	s.agents.Go(func() error {
+		s.sample.Run(s.ctx, s.client, s.log)
+		return nil
+	})
+	return nil
 }
 
 // troubles says what keeps a node from getting ready. The agent keeps trying, so the user may put it right meanwhile.

@@ -100,8 +100,7 @@ func DescribeVolume(v *v1.Volume, node *v1.Node, snapshots []*v1.Snapshot, now t
 		"Labels", render.Labels(v.GetLabels()),
 		"Created", moment(v.GetCreateTime(), now),
 		"Record", when(v.GetRecovered(), "rebuilt from the tags on the disk"))
-	writeProblems(&b, append(deleteProblems("volume", v.GetId(), v.GetReason()),
-		volumeProblems("volume", v.GetName(), v.GetNode(), v.GetState(), v.GetHealth(), v.GetUnclaimed())...))
+	writeProblems(&b, VolumeProblems(v))
 	if len(snapshots) > 0 {
 		section(&b, "Snapshots", Snapshots().Table(snapshots, false, now))
 	}

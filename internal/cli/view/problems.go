@@ -160,6 +160,12 @@ func NodeProblems(n *v1.Node) (problems []Problem) {
 	return problems
 }
 
+// VolumeProblems lists what is wrong with a volume.
+func VolumeProblems(v *v1.Volume) []Problem {
+	return append(deleteProblems("volume", v.GetId(), v.GetReason()),
+		volumeProblems("volume", v.GetName(), v.GetNode(), v.GetState(), v.GetHealth(), v.GetUnclaimed())...)
+}
+
 // volumeProblems lists what is wrong with a volume or a snapshot; kind says which.
 func volumeProblems(kind, name, node, state string, health *v1.Health, unclaimed bool) (problems []Problem) {
 	add := func(next, what string) { problems = append(problems, Problem{what, next}) }

@@ -97,6 +97,9 @@ func (st Status) conditionTable(conditions []*v1.Condition, now time.Time) *rend
 	return table
 }
 
+// Verdict sums up the cluster in the words that follow its name, such as "is healthy".
+func (st Status) Verdict() string { return verdict(st.Cluster, len(Problems(st.Cluster, st.Nodes))) }
+
 func verdict(c *v1.Cluster, problems int) string {
 	is := func(t string) bool { return Condition(c, t).GetStatus() == api.True }
 	switch state := Management(c); {
