@@ -61,7 +61,7 @@ func Problems(c *v1.Cluster, nodes []*v1.Node) []Problem {
 		case class.GetDesiredNodes() == 0 && Management(c) == api.Managed:
 			add("compare its nodeSelector with lvmplane get nodes --all -o wide", fmt.Sprintf("class %s selects no node with a running agent", name))
 		case max(reserved, used) >= fullPercent:
-			add("add disks, or free space: lvmplane get volumes --class "+name, fmt.Sprintf("class %s is %d%% reserved and %d%% used", name, reserved, used))
+			add("add disks, or free space: lvmplane space --class "+name, fmt.Sprintf("class %s is %d%% reserved and %d%% used", name, reserved, used))
 		}
 	}
 	problems = append(problems, pendingProblems(s.GetPendingClaims())...)

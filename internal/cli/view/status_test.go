@@ -62,7 +62,7 @@ Problems:
   * 497 more nodes in trouble
     next: lvmplane get nodes
   * class fast is 40% reserved and 90% used
-    next: add disks, or free space: lvmplane get volumes --class fast
+    next: add disks, or free space: lvmplane space --class fast
   * 2 volumes unclaimed, holding space
     next: lvmplane get volumes --unclaimed, then lvmplane volume delete --unclaimed
 
