@@ -36,10 +36,11 @@ func (s *Store) evictDeadLeaders(ctx context.Context, own string, won <-chan str
 
 // evictIfDead needs two signs. A busy or frozen leader stops renewing, but its kernel still
 // takes connections. A firewall may refuse connections to a leader that goes on renewing.
+// The connection is tried first, so that a healthy cluster asks etcd nothing.
 func (s *Store) evictIfDead(ctx context.Context, leader entry) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if !s.missedTwoRenewals(ctx, leader) || !s.refusesConnections(ctx, leader) {
+	if !s.refusesConnections(ctx, leader) || !s.missedTwoRenewals(ctx, leader) {
 		return
 	}
 	// If this fails the lease runs out by itself.

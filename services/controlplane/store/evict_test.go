@@ -17,20 +17,28 @@ import (
 	"github.com/lvmplane/lvmplane/test/port"
 )
 
-// agedLeases says that every lease has 3 s, and how many are left. It counts how often it is asked.
+// agedLeases says that every lease has 3 s, and how many are left.
 type agedLeases struct {
 	clientv3.Lease
-	left  int64
-	asked atomic.Int64
-	// pondered is closed once a follower has had several turns to act on the answer.
+	left int64
+}
+
+func (l agedLeases) TimeToLive(context.Context, clientv3.LeaseID, ...clientv3.LeaseOption) (*clientv3.LeaseTimeToLiveResponse, error) {
+	return &clientv3.LeaseTimeToLiveResponse{GrantedTTL: 3, TTL: l.left}, nil
+}
+
+// countedDialer closes pondered once a follower has had several turns to act.
+type countedDialer struct {
+	store.Dialer
+	dials    atomic.Int64
 	pondered chan struct{}
 }
 
-func (l *agedLeases) TimeToLive(context.Context, clientv3.LeaseID, ...clientv3.LeaseOption) (*clientv3.LeaseTimeToLiveResponse, error) {
-	if l.asked.Add(1) == 4 {
-		close(l.pondered)
+func (d *countedDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if d.dials.Add(1) == 4 {
+		close(d.pondered)
 	}
-	return &clientv3.LeaseTimeToLiveResponse{GrantedTTL: 3, TTL: l.left}, nil
+	return d.Dialer.DialContext(ctx, network, address)
 }
 
 // unreachable is a network that loses every packet.
@@ -68,11 +76,11 @@ func TestOnlyALeaderThatIsSilentAndRefusesConnectionsIsEvicted(t *testing.T) {
 			key := prefix + "election/first"
 			_, err = client.Put(t.Context(), key, string(value), clientv3.WithLease(lease.ID))
 			must(t, err)
-			leases := &agedLeases{Lease: client.Lease, left: c.left, pondered: make(chan struct{})}
-			client.Lease = leases
+			client.Lease = agedLeases{client.Lease, c.left}
+			dialer := &countedDialer{Dialer: c.dialer, pondered: make(chan struct{})}
 
 			follower := store.New(client, store.Config{
-				Prefix: prefix, Self: store.Candidate{Name: "second"}, Lease: time.Second, Dialer: c.dialer, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+				Prefix: prefix, Self: store.Candidate{Name: "second"}, Lease: time.Second, Dialer: dialer, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 			})
 			won := make(chan struct{})
 			var running sync.WaitGroup
@@ -86,7 +94,7 @@ func TestOnlyALeaderThatIsSilentAndRefusesConnectionsIsEvicted(t *testing.T) {
 			if c.evicted {
 				receive(t, won, "the follower's term")
 			} else {
-				receive(t, leases.pondered, "the follower to look at the lease")
+				receive(t, dialer.pondered, "the follower to look at the leader")
 			}
 			left, err := client.Get(t.Context(), key)
 			must(t, err)
