@@ -10,8 +10,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 	"go.uber.org/goleak"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
@@ -34,7 +36,21 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "5"); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(untilEtcdHangsUp{m})
+}
+
+// untilEtcdHangsUp gives a stopped member's connections the time to end. etcd sets a new deadline on each
+// read, which can undo net/http's cancelling of that read, so one may stay open until that deadline.
+type untilEtcdHangsUp struct{ *testing.M }
+
+func (m untilEtcdHangsUp) Run() int {
+	code := m.M.Run()
+	for deadline := time.Now().Add(2 * rafthttp.DefaultConnReadTimeout); time.Now().Before(deadline); {
+		if goleak.Find() == nil { // it waits a moment itself
+			break
+		}
+	}
+	return code
 }
 
 func must(t testing.TB, err error) {
