@@ -16,3 +16,6 @@ const (
 	// MoveUndoing takes the place of the others once a move or a copy has been cancelled, or has failed.
 	MoveUndoing = "Undoing"
 )
+
+// MoveInDoubt is the reason of a move that cannot tell whether its sealed copy is still the volume, and waits for an operator.
+const MoveInDoubt = "OldCopyInDoubt"

@@ -59,24 +59,26 @@ func unfinishedOperationIDs(ctx context.Context, c *client.Client, _ []string) [
 }
 
 func (a *app) operationCommand() *cobra.Command {
-	var wait, force bool
+	var wait, force, discard bool
 	cancel := &cobra.Command{
 		Use: "cancel ID", Short: "Stop an operation", Args: command.Takes, ValidArgsFunction: a.Positions(unfinishedOperationIDs),
 		Long: `Ask an operation to stop, and wait until its node has stopped. One that cannot be stopped safely is refused.
 lvmplane get operations -o wide shows which can be cancelled.`,
 		RunE: a.Connected(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.cancelOperation(ctx, c, command.TrimKind("operation", args[0]), wait, force)
+			return a.cancelOperation(ctx, c, &v1.CancelOperationRequest{Id: command.TrimKind("operation", args[0]), Force: force, Discard: discard}, wait)
 		}),
 	}
 	cancel.Flags().BoolVar(&wait, "wait", true, "wait until it has stopped")
 	cancel.Flags().BoolVar(&force, "force", false, "for a move whose other node is gone for good: keep the copy that is left, and lose whatever was written on that node")
+	cancel.Flags().BoolVar(&discard, "discard", false, "for a move that waits with the reason "+api.MoveInDoubt+": destroy the sealed copy and its snapshots")
 	cmd := command.Group("operation", "Cancel long work", cancel)
 	cmd.Aliases = []string{"operations", "op"}
 	return cmd
 }
 
-func (a *app) cancelOperation(ctx context.Context, c *client.Client, id string, wait, force bool) error {
-	response, err := c.Operations.CancelOperation(ctx, &v1.CancelOperationRequest{Id: id, Force: force})
+func (a *app) cancelOperation(ctx context.Context, c *client.Client, request *v1.CancelOperationRequest, wait bool) error {
+	id := request.GetId()
+	response, err := c.Operations.CancelOperation(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -92,7 +94,14 @@ func (a *app) cancelOperation(ctx context.Context, c *client.Client, id string, 
 			return err
 		}
 	}
-	if force && operation.GetMove() != nil {
+	if request.GetDiscard() {
+		if operation.GetState() != api.OperationSucceeded {
+			return command.Outcome(operation)
+		}
+		a.Say("operation/%s has ended; the sealed copy on %s was discarded", id, operation.GetMove().GetSourceNode())
+		return nil
+	}
+	if request.GetForce() && operation.GetMove() != nil {
 		holder := operation.GetMove().GetSourceNode()
 		if operation.GetState() == api.OperationSucceeded {
 			holder = operation.GetMove().GetTargetNode()

@@ -195,6 +195,11 @@ func TestACancelledMoveLeavesTheSource(t *testing.T) {
 				a.Send(Delete(a.sides[class].Group, "v"))
 				wantProblem(t, a.Result("v", retrying).GetProblem(), "Moving", "sealed")
 				a.Withdraw("v")
+				b.Do(late.Receive(agentv1.ReceiveState_RECEIVE_STATE_DROPPING))
+				b.Await("the copy to be kept, as dropping", func(s Seen) bool {
+					return len(s.Status.GetCopies()) == 1 && s.Status.GetCopies()[0].GetRole() == agentv1.CopyRole_COPY_ROLE_DROPPING_TARGET
+				})
+				wantProblem(t, b.Try(late.Receive(live)).GetProblem(), api.TransferNotComplete)
 				late.Cancel()
 				wantProblem(t, b.Try(late.Receive(live)).GetProblem(), api.TransferNotComplete)
 				a.Do(late.Send(sourceDropped))

@@ -135,3 +135,85 @@ func TestASourceThatReturnsAfterItsMoveHasEndedIsCleanedUp(t *testing.T) {
 	c.Poll("the sealed copy to go", func() bool { return len(source.Host.Copies()) == 0 })
 	expectVolumes(t, c)
 }
+
+// loseEtcd starts the control plane on an empty store, and waits until it has recovered.
+func loseEtcd(c *cluster.Cluster) {
+	restart(c, (*cluster.Replica).Wipe)
+	c.Apply(thinSpec)
+	c.Poll("the recovery to end", func() bool {
+		_, err := c.DeleteVolume(c.Context(), &v1.DeleteVolumeRequest{Volume: "absent"})
+		return err == nil
+	})
+}
+
+// awaitDoubt returns the id of the move that asks an operator about its sealed copy.
+func awaitDoubt(t *testing.T, c *cluster.Cluster, source *cluster.Agent) string {
+	t.Helper()
+	var ops []*v1.Operation
+	c.Poll("a move to be in doubt", func() bool {
+		ops = cluster.Call(c, c.ListOperations, &v1.ListOperationsRequest{Filter: &v1.OperationFilter{Unfinished: true}}).GetOperations()
+		return len(ops) == 1 && ops[0].GetReason() == api.MoveInDoubt || len(source.Host.Volumes()) > 0
+	})
+	if !hasCopy(source.Host, tags.RoleSealed) {
+		t.Fatalf("the old copy is no longer sealed: its node has %v", source.Host.Volumes())
+	}
+	expectVolumes(t, c)
+	return ops[0].GetId()
+}
+
+func TestAnOldCopyBringsBackNoVolumeThatWasDeletedAfterEtcdsLoss(t *testing.T) {
+	for _, then := range []string{"the delete is remembered", "an operator discards it", "an operator keeps it"} {
+		t.Run(then, func(t *testing.T) {
+			g := &grace{over: true}
+			c := simulated(t, cluster.Options{Configure: g.configure}, 2)
+			volume, id, source := stoppedMove(c, true)
+			if _, err := c.CancelOperation(c.Context(), &v1.CancelOperationRequest{Id: id, Discard: true}); connect.CodeOf(err) != connect.CodeFailedPrecondition {
+				t.Errorf("a discard of a copy that is not in doubt: %v", err)
+			}
+			loseEtcd(c)
+			c.Poll("the volume to be listed", func() bool {
+				return len(cluster.Call(c, c.ListVolumes, &v1.ListVolumesRequest{}).GetVolumes()) == 1
+			})
+			c.Poll("its delete", func() bool {
+				_, err := c.DeleteVolume(c.Context(), &v1.DeleteVolumeRequest{Volume: volume.GetId()})
+				return err == nil
+			})
+			if then != "the delete is remembered" {
+				loseEtcd(c)
+			}
+			source.Start()
+			switch then {
+			case "an operator keeps it":
+				cluster.Call(c, c.CancelOperation, &v1.CancelOperationRequest{Id: awaitDoubt(t, c, source), Force: true})
+				expectOnlyOn(t, c, volume, source)
+				return
+			case "an operator discards it":
+				cluster.Call(c, c.CancelOperation, &v1.CancelOperationRequest{Id: awaitDoubt(t, c, source), Discard: true})
+			}
+			c.Poll("the sealed copy to go", func() bool { return len(source.Host.Copies()) == 0 })
+			if left := source.Host.Volumes(); len(left) > 0 {
+				t.Errorf("the old copy has come back as %v", left)
+			}
+			expectVolumes(t, c)
+		})
+	}
+}
+
+func TestACancelledMoveIsUndoneAfterEtcdIsLost(t *testing.T) {
+	g := &grace{over: true}
+	c := simulated(t, cluster.Options{Configure: g.configure}, 2)
+	volume, id, target := stoppedMove(c, false)
+	source := c.Agents[0]
+	failWhen(source.Host, func() bool { return true })
+	cluster.Call(c, c.CancelOperation, &v1.CancelOperationRequest{Id: id})
+	target.Start()
+	c.Poll("the target to give its copy up", func() bool { return hasCopy(target.Host, tags.RoleDroppingTarget) })
+	source.Stop()
+	source.Host.SetHook(nil)
+	target.Stop()
+	restart(c, (*cluster.Replica).Wipe)
+	source.Start()
+	target.Start()
+	c.Apply(thinSpec)
+	expectOnlyOn(t, c, volume, source)
+}

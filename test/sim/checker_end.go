@@ -32,6 +32,7 @@ func (w *world) checkConvergence() {
 		}
 		c.dismissGhosts()
 		c.giveUpGhosts()
+		c.settleDoubts()
 		return c.disagreement()
 	})
 	switch w.seed % 4 {

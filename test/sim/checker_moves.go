@@ -74,7 +74,8 @@ func (w *world) checkTransferOrder(l *link, order *agentv1.Order) bool {
 		step = storev1.TransferStep_TRANSFER_STEP_COMMITTED
 	case send.GetState() == agentv1.SendState_SEND_STATE_DROPPED:
 		step = storev1.TransferStep_TRANSFER_STEP_CLEANING
-	case send.GetState() == agentv1.SendState_SEND_STATE_UNSEALED, receive.GetState() == agentv1.ReceiveState_RECEIVE_STATE_DROPPED:
+	case send.GetState() == agentv1.SendState_SEND_STATE_UNSEALED, receive.GetState() == agentv1.ReceiveState_RECEIVE_STATE_DROPPED,
+		receive.GetState() == agentv1.ReceiveState_RECEIVE_STATE_DROPPING:
 		step = storev1.TransferStep_TRANSFER_STEP_UNDOING
 	}
 	// One commit may take a move through several steps, and then holds only the last.

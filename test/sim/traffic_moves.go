@@ -3,11 +3,14 @@ package sim
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
+	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/quantity"
 )
 
@@ -105,4 +108,33 @@ func (c client) giveUpGhosts() {
 			c.cancel(op.GetId(), true)
 		}
 	}
+}
+
+// settleDoubts answers the moves that ask whether their sealed copy is still the volume, as an operator who knows would.
+func (c client) settleDoubts() {
+	for _, op := range locked(c.world, c.unfinishedMoves) {
+		if !op.GetMove().GetRecovered() {
+			continue
+		}
+		c.call("settle any doubt of "+op.GetId(), func(ctx context.Context, r *replica) error {
+			res, err := r.GetOperation(ctx, &v1.GetOperationRequest{Id: op.GetId()})
+			if res.GetOperation().GetReason() != api.MoveInDoubt {
+				return err
+			}
+			keep := locked(c.world, func() bool {
+				c.Counts["old copy in doubt"]++
+				return slices.ContainsFunc(op.GetMove().GetTransfers(), c.holdsTheVolume)
+			})
+			_, err = r.CancelOperation(ctx, &v1.CancelOperationRequest{Id: op.GetId(), Force: keep, Discard: !keep})
+			return err
+		}, nil)
+	}
+}
+
+// holdsTheVolume reports whether a transfer's source has the latest copy of a member that is live nowhere.
+func (w *world) holdsTheVolume(t *storev1.Transfer) bool {
+	return slices.ContainsFunc(t.GetMembers(), func(member *storev1.TransferMember) bool {
+		v := w.model.volumes[member.GetId()]
+		return v != nil && v.sealed != nil && v.sealed.VGUUID == t.GetSourceVgUuid()
+	})
 }

@@ -939,7 +939,9 @@ type CancelOperationRequest struct {
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// For a move that waits for a node which is gone for good: keep the copy on the other node.
 	// Whatever was written on the node that is gone is lost.
-	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	Force bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
+	// For a move that waits with the reason OldCopyInDoubt: destroy the sealed copy, with its snapshots.
+	Discard       bool `protobuf:"varint,3,opt,name=discard,proto3" json:"discard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -984,6 +986,13 @@ func (x *CancelOperationRequest) GetId() string {
 func (x *CancelOperationRequest) GetForce() bool {
 	if x != nil {
 		return x.Force
+	}
+	return false
+}
+
+func (x *CancelOperationRequest) GetDiscard() bool {
+	if x != nil {
+		return x.Discard
 	}
 	return false
 }
@@ -1340,10 +1349,11 @@ const file_lvmplane_v1_operation_proto_rawDesc = "" +
 	"operations\x120\n" +
 	"\aremoved\x18\x02 \x03(\v2\x16.lvmplane.v1.OperationR\aremoved\x12\x1f\n" +
 	"\vwatch_token\x18\x03 \x01(\tR\n" +
-	"watchToken\">\n" +
+	"watchToken\"X\n" +
 	"\x16CancelOperationRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
-	"\x05force\x18\x02 \x01(\bR\x05force\"O\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x12\x18\n" +
+	"\adiscard\x18\x03 \x01(\bR\adiscard\"O\n" +
 	"\x17CancelOperationResponse\x124\n" +
 	"\toperation\x18\x01 \x01(\v2\x16.lvmplane.v1.OperationR\toperation\"c\n" +
 	"\x11RepairPoolRequest\x12\x12\n" +

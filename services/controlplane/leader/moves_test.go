@@ -130,18 +130,17 @@ func TestOneNodesWordTakesNoVolumeFromAnother(t *testing.T) {
 	})
 }
 
-func TestAVolumeThatHasMovedIsNotDeletedDuringARecovery(t *testing.T) {
+func TestARecoveryDeletesAVolumeThatHasMovedLikeAnyOther(t *testing.T) {
 	oneNode(t, thickSpec, func(t *testing.T, r *rig, a *agent) {
 		id := r.volume("db", gi).GetId()
 		a.do(func() { a.volumes[id].Generation = 1 })
 		r.failover(&journal{values: map[string][]byte{}})
 		r.connect(a)
 		r.fails(r.remove(id), connect.CodeUnavailable, api.ReasonRecovering)
-		equal(t, "volumes on the node", a.count(), 1)
+		equal(t, "volumes on the node", a.count(), 0)
 
 		r.pass(leader.DefaultGrace + time.Second)
 		r.ok(r.remove(id))
-		equal(t, "volumes on the node afterwards", a.count(), 0)
 	})
 }
 

@@ -103,6 +103,8 @@ const (
 	// Destroy the transfer's copies. It needs no members. Refused with "Live", and with
 	// no effect, if any of them has been promoted.
 	ReceiveState_RECEIVE_STATE_DROPPED ReceiveState = 4
+	// As DROPPED, but the copies are only marked as dropping. They stay as proof that they were never live.
+	ReceiveState_RECEIVE_STATE_DROPPING ReceiveState = 5
 )
 
 // Enum value maps for ReceiveState.
@@ -113,6 +115,7 @@ var (
 		2: "RECEIVE_STATE_COMPLETE",
 		3: "RECEIVE_STATE_LIVE",
 		4: "RECEIVE_STATE_DROPPED",
+		5: "RECEIVE_STATE_DROPPING",
 	}
 	ReceiveState_value = map[string]int32{
 		"RECEIVE_STATE_UNSPECIFIED": 0,
@@ -120,6 +123,7 @@ var (
 		"RECEIVE_STATE_COMPLETE":    2,
 		"RECEIVE_STATE_LIVE":        3,
 		"RECEIVE_STATE_DROPPED":     4,
+		"RECEIVE_STATE_DROPPING":    5,
 	}
 )
 
@@ -728,13 +732,14 @@ const file_lvmplane_agent_v1_transfer_proto_rawDesc = "" +
 	"\x12SEND_STATE_SERVING\x10\x01\x12\x15\n" +
 	"\x11SEND_STATE_SEALED\x10\x02\x12\x17\n" +
 	"\x13SEND_STATE_UNSEALED\x10\x03\x12\x16\n" +
-	"\x12SEND_STATE_DROPPED\x10\x04*\x98\x01\n" +
+	"\x12SEND_STATE_DROPPED\x10\x04*\xb4\x01\n" +
 	"\fReceiveState\x12\x1d\n" +
 	"\x19RECEIVE_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16RECEIVE_STATE_INCOMING\x10\x01\x12\x1a\n" +
 	"\x16RECEIVE_STATE_COMPLETE\x10\x02\x12\x16\n" +
 	"\x12RECEIVE_STATE_LIVE\x10\x03\x12\x19\n" +
-	"\x15RECEIVE_STATE_DROPPED\x10\x04*\xa9\x01\n" +
+	"\x15RECEIVE_STATE_DROPPED\x10\x04\x12\x1a\n" +
+	"\x16RECEIVE_STATE_DROPPING\x10\x05*\xa9\x01\n" +
 	"\bCopyRole\x12\x19\n" +
 	"\x15COPY_ROLE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12COPY_ROLE_INCOMING\x10\x01\x12\x16\n" +

@@ -123,10 +123,12 @@ type Backup struct {
 	// It has failed, and what it uploaded has yet to be removed.
 	Leftovers bool `protobuf:"varint,22,opt,name=leftovers,proto3" json:"leftovers,omitempty"`
 	// While it is uploaded: the backup that it builds on, or why there is none.
-	ParentId      string `protobuf:"bytes,23,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
-	FullReason    string `protobuf:"bytes,24,opt,name=full_reason,json=fullReason,proto3" json:"full_reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ParentId   string `protobuf:"bytes,23,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
+	FullReason string `protobuf:"bytes,24,opt,name=full_reason,json=fullReason,proto3" json:"full_reason,omitempty"`
+	// How many requests to write its manifest may have been sent. Zero if the record was rebuilt from the manifest.
+	ManifestWrites uint32 `protobuf:"varint,25,opt,name=manifest_writes,json=manifestWrites,proto3" json:"manifest_writes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Backup) Reset() {
@@ -327,6 +329,13 @@ func (x *Backup) GetFullReason() string {
 	return ""
 }
 
+func (x *Backup) GetManifestWrites() uint32 {
+	if x != nil {
+		return x.ManifestWrites
+	}
+	return 0
+}
+
 // BackupWork is what an operation does with a backup.
 type BackupWork struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -334,7 +343,11 @@ type BackupWork struct {
 	// The volume or snapshot that it reads, or the volume that it fills.
 	VolumeId string `protobuf:"bytes,2,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
 	// For an upload: where the store was when it began. It is not finished anywhere else.
-	Place         string `protobuf:"bytes,3,opt,name=place,proto3" json:"place,omitempty"`
+	Place string `protobuf:"bytes,3,opt,name=place,proto3" json:"place,omitempty"`
+	// For a verify: damage was found in another backup of the volume, and only what that calls into question is read.
+	Recheck bool `protobuf:"varint,4,opt,name=recheck,proto3" json:"recheck,omitempty"`
+	// The pack that the damage was in, if it was in one.
+	DamagedPack   string `protobuf:"bytes,5,opt,name=damaged_pack,json=damagedPack,proto3" json:"damaged_pack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +399,20 @@ func (x *BackupWork) GetVolumeId() string {
 func (x *BackupWork) GetPlace() string {
 	if x != nil {
 		return x.Place
+	}
+	return ""
+}
+
+func (x *BackupWork) GetRecheck() bool {
+	if x != nil {
+		return x.Recheck
+	}
+	return false
+}
+
+func (x *BackupWork) GetDamagedPack() string {
+	if x != nil {
+		return x.DamagedPack
 	}
 	return ""
 }
@@ -457,7 +484,7 @@ var File_lvmplane_store_v1_backup_proto protoreflect.FileDescriptor
 
 const file_lvmplane_store_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x1elvmplane/store/v1/backup.proto\x12\x11lvmplane.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x18lvmplane/v1/backup.proto\"\xd0\a\n" +
+	"\x1elvmplane/store/v1/backup.proto\x12\x11lvmplane.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x18lvmplane/v1/backup.proto\"\xf9\a\n" +
 	"\x06Backup\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x12\n" +
@@ -488,15 +515,18 @@ const file_lvmplane_store_v1_backup_proto_rawDesc = "" +
 	"\tleftovers\x18\x16 \x01(\bR\tleftovers\x12\x1b\n" +
 	"\tparent_id\x18\x17 \x01(\tR\bparentId\x12\x1f\n" +
 	"\vfull_reason\x18\x18 \x01(\tR\n" +
-	"fullReason\x1a9\n" +
+	"fullReason\x12'\n" +
+	"\x0fmanifest_writes\x18\x19 \x01(\rR\x0emanifestWrites\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
 	"\n" +
 	"BackupWork\x12\x1b\n" +
 	"\tbackup_id\x18\x01 \x01(\tR\bbackupId\x12\x1b\n" +
 	"\tvolume_id\x18\x02 \x01(\tR\bvolumeId\x12\x14\n" +
-	"\x05place\x18\x03 \x01(\tR\x05place\"u\n" +
+	"\x05place\x18\x03 \x01(\tR\x05place\x12\x18\n" +
+	"\arecheck\x18\x04 \x01(\bR\arecheck\x12!\n" +
+	"\fdamaged_pack\x18\x05 \x01(\tR\vdamagedPack\"u\n" +
 	"\bSchedule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06timing\x18\x02 \x01(\tR\x06timing\x12=\n" +

@@ -163,9 +163,11 @@ type Meta struct {
 	FormerIncarnations []string `protobuf:"bytes,5,rep,name=former_incarnations,json=formerIncarnations,proto3" json:"former_incarnations,omitempty"`
 	// Volumes are being adopted from the disks. A leader that finds it set, as after
 	// a restore, takes a new incarnation.
-	Recovering    bool `protobuf:"varint,6,opt,name=recovering,proto3" json:"recovering,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Recovering bool `protobuf:"varint,6,opt,name=recovering,proto3" json:"recovering,omitempty"`
+	// The latest volumes and snapshots that were deleted after a move, oldest first.
+	DeletedAfterMove []*DeletedVolume `protobuf:"bytes,7,rep,name=deleted_after_move,json=deletedAfterMove,proto3" json:"deleted_after_move,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -240,6 +242,66 @@ func (x *Meta) GetRecovering() bool {
 	return false
 }
 
+func (x *Meta) GetDeletedAfterMove() []*DeletedVolume {
+	if x != nil {
+		return x.DeletedAfterMove
+	}
+	return nil
+}
+
+// DeletedVolume says that a node has destroyed a volume on order, so a sealed copy of a lower generation is out of date.
+type DeletedVolume struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Generation    uint64                 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeletedVolume) Reset() {
+	*x = DeletedVolume{}
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeletedVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeletedVolume) ProtoMessage() {}
+
+func (x *DeletedVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeletedVolume.ProtoReflect.Descriptor instead.
+func (*DeletedVolume) Descriptor() ([]byte, []int) {
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DeletedVolume) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DeletedVolume) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // Term is one leader's time in office.
 type Term struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -253,7 +315,7 @@ type Term struct {
 
 func (x *Term) Reset() {
 	*x = Term{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[1]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +327,7 @@ func (x *Term) String() string {
 func (*Term) ProtoMessage() {}
 
 func (x *Term) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[1]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +340,7 @@ func (x *Term) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Term.ProtoReflect.Descriptor instead.
 func (*Term) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{1}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Term) GetEpoch() uint64 {
@@ -320,7 +382,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[2]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +394,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[2]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +407,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Cluster) GetSpec() *v1.ClusterSpec {
@@ -414,7 +476,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[3]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +488,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[3]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +501,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Rollout) GetGeneration() int64 {
@@ -501,7 +563,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[4]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +575,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[4]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +588,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Node) GetName() string {
@@ -627,7 +689,7 @@ type NodeStanding struct {
 
 func (x *NodeStanding) Reset() {
 	*x = NodeStanding{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[5]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +701,7 @@ func (x *NodeStanding) String() string {
 func (*NodeStanding) ProtoMessage() {}
 
 func (x *NodeStanding) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[5]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +714,7 @@ func (x *NodeStanding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStanding.ProtoReflect.Descriptor instead.
 func (*NodeStanding) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeStanding) GetState() string {
@@ -733,7 +795,7 @@ type Group struct {
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[6]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +807,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[6]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +820,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Group) GetUuid() string {
@@ -814,7 +876,7 @@ type DiskClaim struct {
 
 func (x *DiskClaim) Reset() {
 	*x = DiskClaim{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[7]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +888,7 @@ func (x *DiskClaim) String() string {
 func (*DiskClaim) ProtoMessage() {}
 
 func (x *DiskClaim) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[7]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +901,7 @@ func (x *DiskClaim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskClaim.ProtoReflect.Descriptor instead.
 func (*DiskClaim) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DiskClaim) GetDiskId() string {
@@ -927,7 +989,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[8]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1001,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[8]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1014,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Volume) GetIdentity() *v11.Identity {
@@ -1135,7 +1197,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[9]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1209,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[9]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1222,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Operation) GetId() string {
@@ -1406,7 +1468,7 @@ type EraseVolume struct {
 
 func (x *EraseVolume) Reset() {
 	*x = EraseVolume{}
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[10]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1480,7 @@ func (x *EraseVolume) String() string {
 func (*EraseVolume) ProtoMessage() {}
 
 func (x *EraseVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_lvmplane_store_v1_store_proto_msgTypes[10]
+	mi := &file_lvmplane_store_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1493,7 @@ func (x *EraseVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EraseVolume.ProtoReflect.Descriptor instead.
 func (*EraseVolume) Descriptor() ([]byte, []int) {
-	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_lvmplane_store_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EraseVolume) GetVolumeId() string {
@@ -1445,7 +1507,7 @@ var File_lvmplane_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_lvmplane_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1dlvmplane/store/v1/store.proto\x12\x11lvmplane.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1elvmplane/agent/v1/backup.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x1elvmplane/store/v1/backup.proto\x1a\x1clvmplane/store/v1/move.proto\x1a\x19lvmplane/v1/cluster.proto\x1a\x1blvmplane/v1/operation.proto\x1a\x16lvmplane/v1/spec.proto\"\xdf\x01\n" +
+	"\x1dlvmplane/store/v1/store.proto\x12\x11lvmplane.store.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1elvmplane/agent/v1/backup.proto\x1a\x1flvmplane/agent/v1/desired.proto\x1a\x1elvmplane/store/v1/backup.proto\x1a\x1clvmplane/store/v1/move.proto\x1a\x19lvmplane/v1/cluster.proto\x1a\x1blvmplane/v1/operation.proto\x1a\x16lvmplane/v1/spec.proto\"\xaf\x02\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x1d\n" +
 	"\n" +
@@ -1455,7 +1517,13 @@ const file_lvmplane_store_v1_store_proto_rawDesc = "" +
 	"\x13former_incarnations\x18\x05 \x03(\tR\x12formerIncarnations\x12\x1e\n" +
 	"\n" +
 	"recovering\x18\x06 \x01(\bR\n" +
-	"recovering\"S\n" +
+	"recovering\x12N\n" +
+	"\x12deleted_after_move\x18\a \x03(\v2 .lvmplane.store.v1.DeletedVolumeR\x10deletedAfterMove\"?\n" +
+	"\rDeletedVolume\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\"S\n" +
 	"\x04Term\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12%\n" +
@@ -1611,76 +1679,78 @@ func file_lvmplane_store_v1_store_proto_rawDescGZIP() []byte {
 }
 
 var file_lvmplane_store_v1_store_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_lvmplane_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_lvmplane_store_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_lvmplane_store_v1_store_proto_goTypes = []any{
 	(Phase)(0),                    // 0: lvmplane.store.v1.Phase
 	(OperationState)(0),           // 1: lvmplane.store.v1.OperationState
 	(*Meta)(nil),                  // 2: lvmplane.store.v1.Meta
-	(*Term)(nil),                  // 3: lvmplane.store.v1.Term
-	(*Cluster)(nil),               // 4: lvmplane.store.v1.Cluster
-	(*Rollout)(nil),               // 5: lvmplane.store.v1.Rollout
-	(*Node)(nil),                  // 6: lvmplane.store.v1.Node
-	(*NodeStanding)(nil),          // 7: lvmplane.store.v1.NodeStanding
-	(*Group)(nil),                 // 8: lvmplane.store.v1.Group
-	(*DiskClaim)(nil),             // 9: lvmplane.store.v1.DiskClaim
-	(*Volume)(nil),                // 10: lvmplane.store.v1.Volume
-	(*Operation)(nil),             // 11: lvmplane.store.v1.Operation
-	(*EraseVolume)(nil),           // 12: lvmplane.store.v1.EraseVolume
-	nil,                           // 13: lvmplane.store.v1.Node.LabelsEntry
-	nil,                           // 14: lvmplane.store.v1.NodeStanding.FailedPreconditionsEntry
-	nil,                           // 15: lvmplane.store.v1.NodeStanding.FailedGroupsEntry
-	(*v1.ClusterSpec)(nil),        // 16: lvmplane.v1.ClusterSpec
-	(*v1.Condition)(nil),          // 17: lvmplane.v1.Condition
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*v11.Retirement)(nil),        // 19: lvmplane.agent.v1.Retirement
-	(*v11.Order)(nil),             // 20: lvmplane.agent.v1.Order
-	(*v11.Identity)(nil),          // 21: lvmplane.agent.v1.Identity
-	(*v11.RestoreSource)(nil),     // 22: lvmplane.agent.v1.RestoreSource
-	(*v11.RollBackVolume)(nil),    // 23: lvmplane.agent.v1.RollBackVolume
-	(*v11.RepairPool)(nil),        // 24: lvmplane.agent.v1.RepairPool
-	(*Move)(nil),                  // 25: lvmplane.store.v1.Move
-	(*BackupWork)(nil),            // 26: lvmplane.store.v1.BackupWork
-	(*v1.Rollback)(nil),           // 27: lvmplane.v1.Rollback
+	(*DeletedVolume)(nil),         // 3: lvmplane.store.v1.DeletedVolume
+	(*Term)(nil),                  // 4: lvmplane.store.v1.Term
+	(*Cluster)(nil),               // 5: lvmplane.store.v1.Cluster
+	(*Rollout)(nil),               // 6: lvmplane.store.v1.Rollout
+	(*Node)(nil),                  // 7: lvmplane.store.v1.Node
+	(*NodeStanding)(nil),          // 8: lvmplane.store.v1.NodeStanding
+	(*Group)(nil),                 // 9: lvmplane.store.v1.Group
+	(*DiskClaim)(nil),             // 10: lvmplane.store.v1.DiskClaim
+	(*Volume)(nil),                // 11: lvmplane.store.v1.Volume
+	(*Operation)(nil),             // 12: lvmplane.store.v1.Operation
+	(*EraseVolume)(nil),           // 13: lvmplane.store.v1.EraseVolume
+	nil,                           // 14: lvmplane.store.v1.Node.LabelsEntry
+	nil,                           // 15: lvmplane.store.v1.NodeStanding.FailedPreconditionsEntry
+	nil,                           // 16: lvmplane.store.v1.NodeStanding.FailedGroupsEntry
+	(*v1.ClusterSpec)(nil),        // 17: lvmplane.v1.ClusterSpec
+	(*v1.Condition)(nil),          // 18: lvmplane.v1.Condition
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*v11.Retirement)(nil),        // 20: lvmplane.agent.v1.Retirement
+	(*v11.Order)(nil),             // 21: lvmplane.agent.v1.Order
+	(*v11.Identity)(nil),          // 22: lvmplane.agent.v1.Identity
+	(*v11.RestoreSource)(nil),     // 23: lvmplane.agent.v1.RestoreSource
+	(*v11.RollBackVolume)(nil),    // 24: lvmplane.agent.v1.RollBackVolume
+	(*v11.RepairPool)(nil),        // 25: lvmplane.agent.v1.RepairPool
+	(*Move)(nil),                  // 26: lvmplane.store.v1.Move
+	(*BackupWork)(nil),            // 27: lvmplane.store.v1.BackupWork
+	(*v1.Rollback)(nil),           // 28: lvmplane.v1.Rollback
 }
 var file_lvmplane_store_v1_store_proto_depIdxs = []int32{
-	3,  // 0: lvmplane.store.v1.Meta.terms:type_name -> lvmplane.store.v1.Term
-	16, // 1: lvmplane.store.v1.Cluster.spec:type_name -> lvmplane.v1.ClusterSpec
-	17, // 2: lvmplane.store.v1.Cluster.conditions:type_name -> lvmplane.v1.Condition
-	17, // 3: lvmplane.store.v1.Cluster.history:type_name -> lvmplane.v1.Condition
-	5,  // 4: lvmplane.store.v1.Cluster.rollout:type_name -> lvmplane.store.v1.Rollout
-	18, // 5: lvmplane.store.v1.Rollout.start_time:type_name -> google.protobuf.Timestamp
-	13, // 6: lvmplane.store.v1.Node.labels:type_name -> lvmplane.store.v1.Node.LabelsEntry
-	7,  // 7: lvmplane.store.v1.Node.standing:type_name -> lvmplane.store.v1.NodeStanding
-	8,  // 8: lvmplane.store.v1.Node.groups:type_name -> lvmplane.store.v1.Group
-	9,  // 9: lvmplane.store.v1.Node.disks:type_name -> lvmplane.store.v1.DiskClaim
-	19, // 10: lvmplane.store.v1.Node.retirements:type_name -> lvmplane.agent.v1.Retirement
-	20, // 11: lvmplane.store.v1.Node.orders:type_name -> lvmplane.agent.v1.Order
-	18, // 12: lvmplane.store.v1.NodeStanding.state_time:type_name -> google.protobuf.Timestamp
-	18, // 13: lvmplane.store.v1.NodeStanding.unavailable_time:type_name -> google.protobuf.Timestamp
-	14, // 14: lvmplane.store.v1.NodeStanding.failed_preconditions:type_name -> lvmplane.store.v1.NodeStanding.FailedPreconditionsEntry
-	15, // 15: lvmplane.store.v1.NodeStanding.failed_groups:type_name -> lvmplane.store.v1.NodeStanding.FailedGroupsEntry
-	21, // 16: lvmplane.store.v1.Volume.identity:type_name -> lvmplane.agent.v1.Identity
-	0,  // 17: lvmplane.store.v1.Volume.phase:type_name -> lvmplane.store.v1.Phase
-	18, // 18: lvmplane.store.v1.Volume.kept_time:type_name -> google.protobuf.Timestamp
-	22, // 19: lvmplane.store.v1.Volume.restore:type_name -> lvmplane.agent.v1.RestoreSource
-	23, // 20: lvmplane.store.v1.Volume.rollback:type_name -> lvmplane.agent.v1.RollBackVolume
-	1,  // 21: lvmplane.store.v1.Operation.state:type_name -> lvmplane.store.v1.OperationState
-	18, // 22: lvmplane.store.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
-	18, // 23: lvmplane.store.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
-	12, // 24: lvmplane.store.v1.Operation.erase_volume:type_name -> lvmplane.store.v1.EraseVolume
-	19, // 25: lvmplane.store.v1.Operation.retire_device:type_name -> lvmplane.agent.v1.Retirement
-	24, // 26: lvmplane.store.v1.Operation.repair_pool:type_name -> lvmplane.agent.v1.RepairPool
-	25, // 27: lvmplane.store.v1.Operation.move:type_name -> lvmplane.store.v1.Move
-	26, // 28: lvmplane.store.v1.Operation.back_up_volume:type_name -> lvmplane.store.v1.BackupWork
-	26, // 29: lvmplane.store.v1.Operation.restore_backup:type_name -> lvmplane.store.v1.BackupWork
-	26, // 30: lvmplane.store.v1.Operation.verify_backup:type_name -> lvmplane.store.v1.BackupWork
-	26, // 31: lvmplane.store.v1.Operation.delete_backup:type_name -> lvmplane.store.v1.BackupWork
-	27, // 32: lvmplane.store.v1.Operation.roll_back_volume:type_name -> lvmplane.v1.Rollback
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	4,  // 0: lvmplane.store.v1.Meta.terms:type_name -> lvmplane.store.v1.Term
+	3,  // 1: lvmplane.store.v1.Meta.deleted_after_move:type_name -> lvmplane.store.v1.DeletedVolume
+	17, // 2: lvmplane.store.v1.Cluster.spec:type_name -> lvmplane.v1.ClusterSpec
+	18, // 3: lvmplane.store.v1.Cluster.conditions:type_name -> lvmplane.v1.Condition
+	18, // 4: lvmplane.store.v1.Cluster.history:type_name -> lvmplane.v1.Condition
+	6,  // 5: lvmplane.store.v1.Cluster.rollout:type_name -> lvmplane.store.v1.Rollout
+	19, // 6: lvmplane.store.v1.Rollout.start_time:type_name -> google.protobuf.Timestamp
+	14, // 7: lvmplane.store.v1.Node.labels:type_name -> lvmplane.store.v1.Node.LabelsEntry
+	8,  // 8: lvmplane.store.v1.Node.standing:type_name -> lvmplane.store.v1.NodeStanding
+	9,  // 9: lvmplane.store.v1.Node.groups:type_name -> lvmplane.store.v1.Group
+	10, // 10: lvmplane.store.v1.Node.disks:type_name -> lvmplane.store.v1.DiskClaim
+	20, // 11: lvmplane.store.v1.Node.retirements:type_name -> lvmplane.agent.v1.Retirement
+	21, // 12: lvmplane.store.v1.Node.orders:type_name -> lvmplane.agent.v1.Order
+	19, // 13: lvmplane.store.v1.NodeStanding.state_time:type_name -> google.protobuf.Timestamp
+	19, // 14: lvmplane.store.v1.NodeStanding.unavailable_time:type_name -> google.protobuf.Timestamp
+	15, // 15: lvmplane.store.v1.NodeStanding.failed_preconditions:type_name -> lvmplane.store.v1.NodeStanding.FailedPreconditionsEntry
+	16, // 16: lvmplane.store.v1.NodeStanding.failed_groups:type_name -> lvmplane.store.v1.NodeStanding.FailedGroupsEntry
+	22, // 17: lvmplane.store.v1.Volume.identity:type_name -> lvmplane.agent.v1.Identity
+	0,  // 18: lvmplane.store.v1.Volume.phase:type_name -> lvmplane.store.v1.Phase
+	19, // 19: lvmplane.store.v1.Volume.kept_time:type_name -> google.protobuf.Timestamp
+	23, // 20: lvmplane.store.v1.Volume.restore:type_name -> lvmplane.agent.v1.RestoreSource
+	24, // 21: lvmplane.store.v1.Volume.rollback:type_name -> lvmplane.agent.v1.RollBackVolume
+	1,  // 22: lvmplane.store.v1.Operation.state:type_name -> lvmplane.store.v1.OperationState
+	19, // 23: lvmplane.store.v1.Operation.create_time:type_name -> google.protobuf.Timestamp
+	19, // 24: lvmplane.store.v1.Operation.finish_time:type_name -> google.protobuf.Timestamp
+	13, // 25: lvmplane.store.v1.Operation.erase_volume:type_name -> lvmplane.store.v1.EraseVolume
+	20, // 26: lvmplane.store.v1.Operation.retire_device:type_name -> lvmplane.agent.v1.Retirement
+	25, // 27: lvmplane.store.v1.Operation.repair_pool:type_name -> lvmplane.agent.v1.RepairPool
+	26, // 28: lvmplane.store.v1.Operation.move:type_name -> lvmplane.store.v1.Move
+	27, // 29: lvmplane.store.v1.Operation.back_up_volume:type_name -> lvmplane.store.v1.BackupWork
+	27, // 30: lvmplane.store.v1.Operation.restore_backup:type_name -> lvmplane.store.v1.BackupWork
+	27, // 31: lvmplane.store.v1.Operation.verify_backup:type_name -> lvmplane.store.v1.BackupWork
+	27, // 32: lvmplane.store.v1.Operation.delete_backup:type_name -> lvmplane.store.v1.BackupWork
+	28, // 33: lvmplane.store.v1.Operation.roll_back_volume:type_name -> lvmplane.v1.Rollback
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_store_v1_store_proto_init() }
@@ -1690,7 +1760,7 @@ func file_lvmplane_store_v1_store_proto_init() {
 	}
 	file_lvmplane_store_v1_backup_proto_init()
 	file_lvmplane_store_v1_move_proto_init()
-	file_lvmplane_store_v1_store_proto_msgTypes[9].OneofWrappers = []any{
+	file_lvmplane_store_v1_store_proto_msgTypes[10].OneofWrappers = []any{
 		(*Operation_EraseVolume)(nil),
 		(*Operation_RetireDevice)(nil),
 		(*Operation_RepairPool)(nil),
@@ -1707,7 +1777,7 @@ func file_lvmplane_store_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lvmplane_store_v1_store_proto_rawDesc), len(file_lvmplane_store_v1_store_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

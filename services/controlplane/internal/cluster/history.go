@@ -18,6 +18,9 @@ const (
 	incarnationsKept = 32
 )
 
+// deletesKept is how many deletes of volumes that had moved the store remembers.
+const deletesKept = 256
+
 // lineagesKept is how many other stores an agent remembers.
 const lineagesKept = 4
 
@@ -141,6 +144,24 @@ func (h *History) RetireIncarnation(tx *commit.Tx, id string) {
 		h.meta.FormerIncarnations = keepLast(append(h.meta.FormerIncarnations, id), incarnationsKept)
 	}
 	h.save(tx)
+}
+
+// NoteDeleted records that a volume has been destroyed on order, if a move may have left a copy of it.
+func (h *History) NoteDeleted(tx *commit.Tx, id string, generation uint64) {
+	if generation > 0 {
+		h.meta.DeletedAfterMove = keepLast(append(h.meta.DeletedAfterMove, &storev1.DeletedVolume{Id: id, Generation: generation}), deletesKept)
+		tx.Put(records.MetaKey, h.meta)
+	}
+}
+
+// DeletedAt returns the generation that a volume had when it was destroyed, or zero if that is not remembered.
+func (h *History) DeletedAt(id string) (generation uint64) {
+	for _, deleted := range h.meta.GetDeletedAfterMove() {
+		if deleted.GetId() == id {
+			generation = max(generation, deleted.GetGeneration())
+		}
+	}
+	return generation
 }
 
 // Tick ends the term's grace and the recovery when their time has come. It reports whether it ended a recovery.

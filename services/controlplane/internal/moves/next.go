@@ -12,6 +12,7 @@ import (
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/services/controlplane/internal/operations"
 )
 
 // Next is a move's state machine. It returns the record one step on from what is
@@ -142,7 +143,7 @@ func stepAlone(op *storev1.Operation, t *storev1.Transfer, o Transfer) {
 	case step == undoing && op.GetMove().GetClone():
 		undoClone(t, o)
 	case step == undoing:
-		undo(t, o)
+		undo(op.GetMove(), t, o)
 	case step == committed:
 		promote(op, t, o)
 	case step == cleaning && (done(o.Source.sent(agentv1.SendState_SEND_STATE_DROPPED)) || sourceGone(t, o)):
@@ -155,7 +156,7 @@ func promote(op *storev1.Operation, t *storev1.Transfer, o Transfer) {
 	result := o.Target.received(agentv1.ReceiveState_RECEIVE_STATE_LIVE)
 	t.Promoted = t.GetPromoted() || done(result) || o.Superseded
 	// A restored record may be of a snapshot that has been deleted since.
-	arrived := o.Target.copies() == 0 && (!o.Behind || op.GetMove().GetRecovered() && done(result))
+	arrived := o.Target.copies() == 0 && (!o.Behind || op.GetMove().GetRecovered() && (done(result) || o.Source.Dropping > 0))
 	switch {
 	case t.GetPromoted() && arrived:
 		t.Step = cleaning
@@ -171,21 +172,39 @@ func promote(op *storev1.Operation, t *storev1.Transfer, o Transfer) {
 }
 
 // undo drops the target's copies, and unseals the source once those are known never to have been live.
-func undo(t *storev1.Transfer, o Transfer) {
-	drop := o.Target.received(agentv1.ReceiveState_RECEIVE_STATE_DROPPED)
+// A target that has none proves that only to a record which has seen the whole move.
+func undo(move *storev1.Move, t *storev1.Transfer, o Transfer) {
+	dropped := o.Target.received(agentv1.ReceiveState_RECEIVE_STATE_DROPPED)
+	drop := cmp.Or(dropped, o.Target.received(agentv1.ReceiveState_RECEIVE_STATE_DROPPING))
 	unseal := o.Source.sent(agentv1.SendState_SEND_STATE_UNSEALED)
 	targetLive := refusedFor(drop, api.TransferLive)
 	switch {
 	case refusedFor(unseal, api.TransferDropping), o.Source.Dropping > 0, !t.GetNeverPromoted() && (targetLive || o.Superseded):
 		t.Step, t.Promoted, t.NeverPromoted = committed, true, false
 		return
-	case done(drop), o.Target.Dropping > 0 && o.Target.Dropping == o.Target.copies(), o.Live > 0 && o.Source.copies() == 0:
+	case done(drop) && !move.GetRecovered(), o.Target.Dropping > 0 && o.Target.Dropping == o.Target.copies(), o.Live > 0 && o.Source.copies() == 0:
 		t.NeverPromoted = true
 	}
 	nothingToUnseal := !t.GetNeverPromoted() && o.Source.Seen && o.Source.copies() == 0
-	if (done(drop) || targetLive || targetGone(t, o)) && (done(unseal) || nothingToUnseal || sourceGone(t, o)) {
+	if (done(dropped) || targetLive || targetGone(t, o)) && (done(unseal) || nothingToUnseal || sourceGone(t, o)) {
 		t.Step = undone
 	}
+}
+
+// keepsProof reports whether the target's copies stay, marked as dropping, since the source may yet have to be unsealed.
+// They are what a recovery would need for that.
+func keepsProof(move *storev1.Move, t *storev1.Transfer, o Transfer) bool {
+	if sourceGone(t, o) {
+		return move.GetRecovered() && !t.GetNeverPromoted() && o.Target.copies() > 0
+	}
+	return (o.Source.Sealed > 0 || !o.Source.Seen) && !done(o.Source.sent(agentv1.SendState_SEND_STATE_UNSEALED))
+}
+
+// inDoubt reports whether nothing tells if a sealed source is still the volume. Its target may have
+// been live, and the volume then deleted or moved on; or the target may have dropped its copy.
+func inDoubt(t *storev1.Transfer, o Transfer) bool {
+	noTrace := o.Target.Seen && o.Target.copies() == 0 && done(o.Target.received(agentv1.ReceiveState_RECEIVE_STATE_DROPPING))
+	return t.GetStep() == undoing && !t.GetNeverPromoted() && o.Source.Sealed > 0 && noTrace
 }
 
 func undoClone(t *storev1.Transfer, o Transfer) {
@@ -256,8 +275,28 @@ func Cancel(op *storev1.Operation, o Observed, force bool, now time.Time) (*stor
 	return next, nil
 }
 
-// giveUp stops waiting for the sides of a transfer that are silent, and reports whether there was one.
+// Discard returns the record of a move whose sealed copies, which are in doubt, an operator has ordered destroyed.
+// It does not count as a promotion, so a recovery asks again.
+func Discard(op *storev1.Operation, o Observed, now time.Time) (*storev1.Operation, error) {
+	next, found := proto.CloneOf(op), false
+	for i, t := range next.GetMove().GetTransfers() {
+		if inDoubt(t, o.Transfers[i]) {
+			t.Step, found = cleaning, true
+		}
+	}
+	if !found {
+		return nil, operations.ErrNothingToDiscard
+	}
+	summarize(next, now)
+	return next, nil
+}
+
+// giveUp stops waiting for the sides of a transfer that are silent, or for proof, and reports whether it was waiting.
 func giveUp(move *storev1.Move, t *storev1.Transfer, o Transfer) bool {
+	if inDoubt(t, o) {
+		t.NeverPromoted = true
+		return true
+	}
 	lost := func(s Side) bool { return !s.Seen && (s.Silent || s.Removed) }
 	targetLost := lost(o.Target) || t.GetStep() == cleaning && o.Vanished
 	if targetLost {
@@ -315,7 +354,13 @@ func wanted(op *storev1.Operation, t *storev1.Transfer, o Transfer) (send agentv
 		if t.GetNeverPromoted() && !move.GetClone() {
 			send = agentv1.SendState_SEND_STATE_UNSEALED
 		}
-		if move.GetClone() || !onlyWholeCopy(t, o) {
+		switch {
+		case move.GetClone():
+			receive = agentv1.ReceiveState_RECEIVE_STATE_DROPPED
+		case onlyWholeCopy(t, o):
+		case keepsProof(move, t, o):
+			receive = agentv1.ReceiveState_RECEIVE_STATE_DROPPING
+		default:
 			receive = agentv1.ReceiveState_RECEIVE_STATE_DROPPED
 		}
 	}

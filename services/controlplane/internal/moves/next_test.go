@@ -125,11 +125,7 @@ func events() map[string]func(*scene) {
 			o := s.last()
 			o.Target.Incoming, o.Target.Complete, o.Target.Result = 0, 0, result(refused, "Live")
 		},
-		"not-complete": func(s *scene) { s.last().Target.Result = result(refused, "NotComplete") },
-		"target-dropped": func(s *scene) {
-			o := s.last()
-			o.Target.Incoming, o.Target.Complete, o.Target.Result = 0, 0, result(done, "")
-		},
+		"not-complete":   func(s *scene) { s.last().Target.Result = result(refused, "NotComplete") },
 		"target-erasing": func(s *scene) { o := s.last(); o.Target.Incoming, o.Target.Complete, o.Target.Dropping = 0, 0, 1 },
 		"unsealed":       func(s *scene) { o := s.last(); o.Source.Sealed, o.Live, o.Source.Result = 0, 1, result(done, "") },
 		"source-dropped": func(s *scene) { o := s.last(); o.Source.Sealed, o.Source.Result = 0, result(done, "") },
@@ -143,11 +139,29 @@ func events() map[string]func(*scene) {
 		"recovered":      func(s *scene) { s.o.Recovering = false },
 		"cancel":         cancel(false),
 		"force":          cancel(true),
+		"target-marked": func(s *scene) {
+			o := s.last()
+			o.Target.Incoming, o.Target.Complete, o.Target.Dropping, o.Target.Result = 0, 0, 1, result(done, "")
+		},
+		"target-dropped": func(s *scene) {
+			o := s.last()
+			o.Target.Incoming, o.Target.Complete, o.Target.Dropping, o.Target.Result = 0, 0, 0, result(done, "")
+		},
+		"superseded":     func(s *scene) { s.last().Superseded, s.last().Behind = true, false },
+		"source-erasing": func(s *scene) { s.last().Source.Sealed, s.last().Source.Dropping = 0, 1 },
+		"discard": func(s *scene) {
+			next, err := Discard(s.op, s.o, time.Unix(1, 0))
+			if s.err = err; err == nil {
+				s.op = next
+			}
+		},
+		"recovered-again": func(s *scene) { s.o.Incarnation = "latest" },
 	}
 }
 
 func TestScenarios(t *testing.T) {
 	const toCommit = "caught-up sealed complete "
+	const toDoubt = "caught-up sealed recovering recovered target-dropped "
 	for _, s := range []struct{ name, events, want string }{
 		{"a move begins by copying", "", "RUNNING Copying SERVING/INCOMING"},
 		{"no route is a stated wait", "no-route", "RUNNING Copying SERVING/INCOMING PeerUnreachable"},
@@ -156,7 +170,7 @@ func TestScenarios(t *testing.T) {
 		{"and waits for the volume to be unstaged", "caught-up in-use", "RUNNING Sealed SEALED/COMPLETE InUse"},
 		{"a seal alone commits nothing", "caught-up sealed", "RUNNING Sealed SEALED/COMPLETE"},
 		{"both sides' word does", toCommit, "RUNNING Committed SEALED/LIVE"},
-		{"unless the copy is of an earlier seal", "caught-up sealed stale-complete", "RUNNING Undoing -/DROPPED"},
+		{"unless the copy is of an earlier seal", "caught-up sealed stale-complete", "RUNNING Undoing -/DROPPING"},
 		{"the source is dropped once the target is live", toCommit + "live", "RUNNING Cleaning DROPPED/LIVE"},
 		{"and that ends it", toCommit + "live source-dropped", "SUCCEEDED"},
 
@@ -172,20 +186,22 @@ func TestScenarios(t *testing.T) {
 		{"so does the loss of the target's class", "class-gone target-dropped unsealed", "FAILED UnknownDeviceClass"},
 		{"a cancel before the seal frees the source at once", "cancel", "CANCELLING Undoing UNSEALED/DROPPED"},
 		{"and ends when both sides have", "cancel target-dropped unsealed", "CANCELLED Cancelled"},
-		{"a sealed source waits for the target", "caught-up sealed cancel", "CANCELLING Undoing -/DROPPED"},
-		{"until that is certain to drop its copy", "caught-up sealed cancel target-erasing", "CANCELLING Undoing UNSEALED/DROPPED"},
+		{"a sealed source waits for the target", "caught-up sealed cancel", "CANCELLING Undoing -/DROPPING"},
+		{"until that is certain to drop its copy", "caught-up sealed cancel target-erasing", "CANCELLING Undoing UNSEALED/DROPPING"},
+		{"which goes only once the source is live", "caught-up sealed cancel target-marked unsealed", "CANCELLING Undoing UNSEALED/DROPPED"},
+		{"so it outlasts a source that is away", "caught-up sealed source-away cancel target-marked", "CANCELLING Undoing UNSEALED/DROPPING NodeUnavailable"},
 		{"a cancel after the commit is refused", toCommit + "cancel", "refused"},
 		{"force changes nothing while both nodes answer", toCommit + "force", "refused"},
-		{"a copy that cannot be promoted is dropped", toCommit + "not-complete target-dropped unsealed", "FAILED NotComplete"},
+		{"a copy that cannot be promoted is dropped", toCommit + "not-complete target-marked unsealed target-dropped", "FAILED NotComplete"},
 
 		{"a target that is removed early costs nothing", "target-removed unsealed", "FAILED NodeRemoved"},
-		{"one removed after the seal is no ground to unseal", "caught-up sealed target-removed", "RUNNING Undoing -/DROPPED NodeUnavailable"},
+		{"one removed after the seal is no ground to unseal", "caught-up sealed target-removed", "RUNNING Undoing -/DROPPING NodeUnavailable"},
 		{"an operator's word is", "caught-up sealed target-removed force unsealed", "FAILED NodeRemoved"},
-		{"also after the commit", toCommit + "target-away force", "CANCELLING Undoing UNSEALED/DROPPED"},
+		{"also after the commit", toCommit + "target-away force", "CANCELLING Undoing UNSEALED/DROPPING"},
 		{"the old copy outlasts a target that dies", toCommit + "live target-removed", "RUNNING Cleaning -/LIVE NodeUnavailable"},
 		{"and can be brought back", toCommit + "live target-removed force unsealed", "CANCELLED Cancelled"},
 		{"and a new copy that vanishes", toCommit + "live vanished", "RUNNING Cleaning -/LIVE TargetUnconfirmed"},
-		{"until an operator brings it back", toCommit + "live vanished force was-live unsealed", "CANCELLED Cancelled"},
+		{"until an operator brings it back", toCommit + "live vanished force was-live unsealed was-live", "CANCELLED Cancelled"},
 		{"with no old copy there is nothing to wait for", toCommit + "live vanished source-empty source-dropped", "SUCCEEDED"},
 		{"a source that is removed early ends it", "source-removed target-dropped", "FAILED NodeRemoved"},
 		{"the only whole copy is never dropped", "caught-up complete source-removed", "RUNNING Undoing -/- SourceUnavailable"},
@@ -195,11 +211,21 @@ func TestScenarios(t *testing.T) {
 		{"with both nodes gone it ends", toCommit + "source-removed target-removed", "FAILED NodeRemoved"},
 
 		{"a recovery withdraws all orders", "caught-up sealed recovering", "RUNNING Sealed -/- Recovering"},
-		{"and then asks the target first", "caught-up sealed recovering recovered", "RUNNING Undoing -/DROPPED"},
-		{"which may drop its copy", "caught-up sealed recovering recovered target-dropped unsealed", "FAILED Interrupted"},
+		{"and then asks the target first", "caught-up sealed recovering recovered", "RUNNING Undoing -/DROPPING"},
+		{"which may drop its copy", "caught-up sealed recovering recovered target-marked unsealed target-dropped", "FAILED Interrupted"},
 		{"or may have been promoted", "caught-up sealed recovering recovered was-live", "RUNNING Committed -/LIVE"},
 		{"and then the move is finished", "caught-up sealed recovering recovered was-live live source-dropped", "SUCCEEDED"},
 		{"a restored commit seals nothing", toCommit + "recovering recovered", "RUNNING Committed -/LIVE"},
+
+		{"a target with no trace of the move is no ground to unseal", toDoubt, "RUNNING Undoing -/DROPPING OldCopyInDoubt"},
+		{"nor is a plain cancel", toDoubt + "cancel", "RUNNING Undoing -/DROPPING OldCopyInDoubt"},
+		{"nor a restored commit that finds nothing to promote", toCommit + "recovering recovered not-complete target-dropped", "RUNNING Undoing -/DROPPING OldCopyInDoubt"},
+		{"a later generation settles it", toDoubt + "superseded", "RUNNING Cleaning DROPPED/-"},
+		{"or an operator, who keeps the copy", toDoubt + "force unsealed target-dropped", "FAILED Interrupted"},
+		{"or discards it", toDoubt + "discard source-dropped", "SUCCEEDED"},
+		{"a restored discard needs confirming", toDoubt + "discard recovered-again not-complete target-dropped", "RUNNING Undoing -/DROPPING OldCopyInDoubt"},
+		{"unless it has begun", toDoubt + "discard source-erasing recovered-again not-complete", "RUNNING Cleaning DROPPED/-"},
+		{"no other copy can be discarded", "caught-up sealed recovering recovered discard", "refused"},
 
 		{"a copy is live at once", "clone", "RUNNING Copying SERVING/LIVE"},
 		{"and ends with its volume", "clone filled", "SUCCEEDED"},

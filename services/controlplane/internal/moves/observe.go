@@ -35,6 +35,7 @@ func (t *Table) observeTransfer(rec *storev1.Operation, transfer *storev1.Transf
 			o.Filled = v != nil && v.Present()
 		case v == nil: // it was forgotten or, if the move is an old one, deleted
 			o.Unconfirmed = o.Unconfirmed || !rec.GetMove().GetRecovered()
+			o.Superseded = o.Superseded || was != nil && t.cluster.History.DeletedAt(member.GetId()) > was.GetVolume().GetGeneration()
 		case recordedAt(v, from):
 			o.Behind = true
 			if v.Present() && o.Source.Seen {

@@ -51,7 +51,7 @@ type Transfer struct {
 	Behind bool
 	// Matched says that each member is sealed on the source, and complete on the target at the next generation.
 	Matched bool
-	// Superseded says that the record of some sealed copy has a higher generation, in another volume group.
+	// Superseded says that the record of some sealed copy has a higher generation, in another volume group, or had when it was deleted.
 	Superseded bool
 	// Unconfirmed says that some member has left the source, and no node reports it.
 	Unconfirmed bool

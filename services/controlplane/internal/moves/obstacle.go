@@ -50,6 +50,9 @@ func transferObstacle(op *storev1.Operation, t *storev1.Transfer, o Transfer) *a
 		return away(o.Target, "")
 	case step == undoing && !clone && onlyWholeCopy(t, o):
 		return problem("SourceUnavailable", "node %s has a complete copy, which is kept while %s does not show its own; if that is gone for good, %s makes the copy live", o.Target.Node, o.Source.Node, force)
+	case inDoubt(t, o):
+		return problem(api.MoveInDoubt, "node %s has a sealed copy of %q, and %s has no trace of its move; if the volume has since been deleted or moved on, "+
+			"`lvmplane operation cancel --discard %s` destroys that copy; if not, %s makes it live", o.Source.Node, lastMember(t).GetName(), o.Target.Node, op.GetId(), force)
 	case needsSource && !o.Source.Seen && !uncommitted(t) && o.Source.Silent:
 		return away(o.Source, "; if it is gone for good, "+force+" ends the move without it")
 	case needsSource && !o.Source.Seen:

@@ -72,7 +72,7 @@ func (t *Table) receiveOrder(rec *storev1.Operation, transfer *storev1.Transfer,
 		return nil
 	case state == agentv1.ReceiveState_RECEIVE_STATE_DROPPED:
 		receive.Erase = t.erases(transfer.GetTargetClass())
-	case !rec.GetMove().GetRecovered():
+	case state != agentv1.ReceiveState_RECEIVE_STATE_DROPPING && !rec.GetMove().GetRecovered():
 		for _, member := range transfer.GetMembers() {
 			if v := t.volumes.Get(member.GetId()); v != nil {
 				identity := proto.CloneOf(v.Record().GetIdentity())

@@ -249,11 +249,21 @@ func (t *Table) update(tx *commit.Tx, m *move, next *storev1.Operation) {
 
 // Cancel implements operations.Driver.
 func (t *Table) Cancel(tx *commit.Tx, c call.Call, op *operations.Operation, force bool) error {
+	return t.decide(tx, c, op, func(o Observed) (*storev1.Operation, error) { return Cancel(op.Record(), o, force, time.Now()) })
+}
+
+// Discard implements operations.Discarder.
+func (t *Table) Discard(tx *commit.Tx, c call.Call, op *operations.Operation) error {
+	return t.decide(tx, c, op, func(o Observed) (*storev1.Operation, error) { return Discard(op.Record(), o, time.Now()) })
+}
+
+// decide gives a move the record that an operator's word leads to.
+func (t *Table) decide(tx *commit.Tx, c call.Call, op *operations.Operation, word func(Observed) (*storev1.Operation, error)) error {
 	if err := t.cluster.Admit(c, cluster.TrustRecords); err != nil {
 		return err
 	}
 	m := t.byID[op.ID()]
-	next, err := Cancel(op.Record(), t.observe(m), force, time.Now())
+	next, err := word(t.observe(m))
 	if err != nil {
 		return c.WrongState("%w", err)
 	}

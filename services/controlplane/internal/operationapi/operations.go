@@ -93,7 +93,15 @@ func (s *Service) CancelOperation(ctx context.Context, req *v1.CancelOperationRe
 		if err != nil {
 			return err
 		}
-		if err := s.operations.Cancel(tx, c, op, req.GetForce()); err != nil {
+		switch {
+		case req.GetDiscard() && req.GetForce():
+			err = c.Invalid("force keeps a copy and discard destroys it; give one of them")
+		case req.GetDiscard():
+			err = s.operations.Discard(tx, c, op)
+		default:
+			err = s.operations.Cancel(tx, c, op, req.GetForce())
+		}
+		if err != nil {
 			return err
 		}
 		tx.Settle()

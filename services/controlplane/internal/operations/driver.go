@@ -1,11 +1,13 @@
 package operations
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
 	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/call"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/volumes"
@@ -20,6 +22,22 @@ type Driver interface {
 	// NodeChanged and VolumeChanged are called for every node and volume, in the change itself.
 	NodeChanged(tx *commit.Tx, node string)
 	VolumeChanged(tx *commit.Tx, v *volumes.Volume)
+}
+
+// Discarder is a Driver whose operations may wait for leave to destroy a copy.
+type Discarder interface {
+	Discard(tx *commit.Tx, c call.Call, op *Operation) error
+}
+
+// ErrNothingToDiscard refuses that leave to an operation that does not wait for it.
+var ErrNothingToDiscard = errors.New("only a move that waits with the reason " + api.MoveInDoubt + " has a copy to discard")
+
+// Discard gives an operation that leave.
+func (t *Table) Discard(tx *commit.Tx, c call.Call, op *Operation) error {
+	if d, ok := t.driverOf[op.kindName()].(Discarder); ok && !finished(op.rec) {
+		return d.Discard(tx, c, op)
+	}
+	return c.WrongState("%w", ErrNothingToDiscard)
 }
 
 // Yielder is a Driver whose operations give up a volume to other work while they are stalled.

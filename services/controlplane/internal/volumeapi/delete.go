@@ -90,12 +90,6 @@ func (s *Service) deletable(c call.Call, v *volumes.Volume, serial uint64) error
 	if err := s.reachable(c, v); err != nil {
 		return err
 	}
-	// A node that has yet to report may hold the sealed source of its move, and would unseal that if the volume were gone.
-	if v.Record().GetGeneration() > 0 {
-		if err := s.cluster.Admit(c, cluster.TrustRecords); err != nil {
-			return err
-		}
-	}
 	if err := s.notHeld(c, v); err != nil {
 		return err
 	}

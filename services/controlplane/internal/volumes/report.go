@@ -112,4 +112,7 @@ func (t *Table) conclude(tx *commit.Tx, v *Volume, result *agentv1.Result) {
 		v.result = nil
 	}
 	t.Apply(tx, v, Answered{Result: result})
+	if v.dropped && v.result == nil {
+		t.cluster.History.NoteDeleted(tx, v.ID(), v.rec.GetGeneration())
+	}
 }

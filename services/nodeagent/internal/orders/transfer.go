@@ -171,14 +171,15 @@ func (q *Queue) receive(ctx context.Context, t *task, g *plan.Group) verdict {
 	// Every copy exists before the first is complete, and all are dropping before the first is gone.
 	whole := (promoted || len(list) > 0) && !hasRole(list, tags.RoleIncoming) && !hasRole(list, tags.RoleDroppingTarget)
 	promoting := state == agentv1.ReceiveState_RECEIVE_STATE_LIVE
+	dropping := state == agentv1.ReceiveState_RECEIVE_STATE_DROPPING || state == agentv1.ReceiveState_RECEIVE_STATE_DROPPED
 	switch {
 	case !tags.ValidID(transfer):
 		return refuse(plan.Problem("BadOrder", "the order %q has no valid transfer id", t.Order.GetId()))
-	case state < agentv1.ReceiveState_RECEIVE_STATE_INCOMING || state > agentv1.ReceiveState_RECEIVE_STATE_DROPPED:
+	case state < agentv1.ReceiveState_RECEIVE_STATE_INCOMING || state > agentv1.ReceiveState_RECEIVE_STATE_DROPPING:
 		return refuse(plan.Problem("Unsupported", "this agent does not know the order's state; upgrade it"))
-	case state == agentv1.ReceiveState_RECEIVE_STATE_DROPPED && promoted:
+	case dropping && promoted:
 		return refuse(plan.Problem(api.TransferLive, "transfer %s has made its volumes live in volume group %s", transfer, g.VG.Name))
-	case state == agentv1.ReceiveState_RECEIVE_STATE_DROPPED:
+	case dropping:
 		return q.drop(ctx, t, g)
 	case whole && (!promoting || len(list) == 0):
 		return done()
@@ -211,7 +212,7 @@ func (q *Queue) receive(ctx context.Context, t *task, g *plan.Group) verdict {
 	return t.suspend()
 }
 
-// drop destroys the copies that an order drops. All of them are marked before the first is touched.
+// drop destroys the copies that an order drops, unless it says only to mark them. All of them are marked before the first is touched.
 func (q *Queue) drop(ctx context.Context, t *task, g *plan.Group) verdict {
 	if instead, ready := q.awaitErasure(t); !ready {
 		return instead
@@ -223,7 +224,7 @@ func (q *Queue) drop(ctx context.Context, t *task, g *plan.Group) verdict {
 	for _, c := range g.Copies {
 		if v := (&inventory.Volume{Volume: c, Group: g}); lvm.Drops(t.Order, c.Tags) && c.Tags.Role.Dropping() {
 			doomed = append(doomed, v)
-		} else if lvm.Drops(t.Order, c.Tags) {
+		} else if marks(t.Order, c.Tags) && !c.Tags.Role.Dropping() {
 			unmarked = append(unmarked, v)
 		}
 	}
@@ -231,7 +232,10 @@ func (q *Queue) drop(ctx context.Context, t *task, g *plan.Group) verdict {
 		return q.retag(ctx, t, unmarked, tags.Drop)
 	}
 	if len(doomed) == 0 {
-		unmade := slices.ContainsFunc(g.VG.LVs, func(lv *lvm.LV) bool { return lvm.Drops(t.Order, tags.DecodeLV(lv.Tags)) })
+		unmade := slices.ContainsFunc(g.VG.LVs, func(lv *lvm.LV) bool {
+			own := tags.DecodeLV(lv.Tags)
+			return lvm.Drops(t.Order, own) || marks(t.Order, own) && !own.Role.Dropping()
+		})
 		if obstacle := q.cfg.Pools.Obstacle(g); obstacle != nil && unmade { // the pool may turn out to have it
 			return later(obstacle)
 		}
@@ -246,6 +250,14 @@ func (q *Queue) drop(ctx context.Context, t *task, g *plan.Group) verdict {
 		return later(problem)
 	}
 	return q.destroy(ctx, t, v)
+}
+
+// marks reports whether an order says that the copy with these tags is never to be live.
+func marks(order *agentv1.Order, own tags.LV) bool {
+	if receive := order.GetReceive(); receive.GetState() == agentv1.ReceiveState_RECEIVE_STATE_DROPPING {
+		return own.Copy != nil && !own.Role.OnSource() && receive.GetTransferId() == own.Transfer
+	}
+	return lvm.Drops(order, own)
 }
 
 // moving says why an order for a volume must wait, if all that a volume group has of it is a move's copy.
