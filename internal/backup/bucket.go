@@ -33,6 +33,7 @@ type Bucket interface {
 	// Get returns at most the first format.MaxObjectBytes of an object.
 	Get(ctx context.Context, name string) ([]byte, error)
 	Stat(ctx context.Context, name string) (Object, error)
+	// Put sends a manifest only once, so that its caller knows how many may yet arrive.
 	Put(ctx context.Context, name string, data []byte) error
 	// Remove succeeds if the object is absent.
 	Remove(ctx context.Context, name string) error

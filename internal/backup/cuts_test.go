@@ -63,7 +63,7 @@ func cutEach(r *rig, bucket *membucket.Bucket, work func() error, after func()) 
 
 func (r *rig) abandon(id string) error {
 	d := r.deletion(id)
-	d.Unfinished = true
+	d.Tombstone = true
 	_, err := r.store.Delete(r.t.Context(), d)
 	return err
 }

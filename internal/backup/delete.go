@@ -20,8 +20,8 @@ const tombstoneAge = 7 * 24 * time.Hour
 // Deletion describes a delete. No backup of the same volume may be uploaded to the store meanwhile.
 type Deletion struct {
 	Ref Ref
-	// Unfinished is set for an upload that has failed or was cancelled, whose manifest may still be on its way.
-	Unfinished bool
+	// Tombstone is set if a manifest of the backup may still be on its way: its upload has failed, or has sent more than one.
+	Tombstone bool
 	// Keep has the ids of the volume's other good backups. They are spared even if a listing leaves them out.
 	Keep []string
 	// Fence is called before anything is removed, and again once it is known what. It fails unless the caller still leads.
@@ -39,7 +39,7 @@ func (s *Store) Delete(ctx context.Context, d Deletion) (freedBytes int64, err e
 	}
 	bury := func() error { return s.bucket.Put(ctx, d.Ref.Tombstone(), []byte(d.Ref.ID)) }
 	// A full store takes the tombstone only afterwards.
-	buryLater := d.Unfinished && bury() != nil
+	buryLater := d.Tombstone && bury() != nil
 	if err := s.bucket.Remove(ctx, d.Ref.Manifest()); err != nil {
 		return 0, err
 	}

@@ -13,14 +13,18 @@ const readPatience = 2 * time.Minute
 
 // Extract reads a backup as a restore does, and checks every byte. Progress may be nil.
 func (s *Store) Extract(ctx context.Context, ref Ref, target mover.Target, progress func(done, total int64)) error {
+	return s.download(ctx, ref, target, mover.Config{Progress: progress})
+}
+
+// download completes a mover's config so that it needs no agent, and runs it.
+func (s *Store) download(ctx context.Context, ref Ref, target mover.Target, cfg mover.Config) error {
 	job := s.RestoreJob(ref)
-	transport, _ := s.bucket.Access()
-	session, err := mover.Open(ctx, mover.Config{
-		Ask: func(ctx context.Context, request *agentv1.StoreRequest) (*agentv1.StoreResponse, error) {
-			return job.Serve(ctx, request), nil
-		},
-		Transport: transport, Patience: readPatience, Progress: progress,
-	})
+	cfg.Ask = func(ctx context.Context, request *agentv1.StoreRequest) (*agentv1.StoreResponse, error) {
+		return job.Serve(ctx, request), nil
+	}
+	cfg.Transport, _ = s.bucket.Access()
+	cfg.Patience = readPatience
+	session, err := mover.Open(ctx, cfg)
 	if err != nil {
 		return err
 	}

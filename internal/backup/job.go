@@ -25,6 +25,7 @@ type Job struct {
 
 	loaded    atomic.Pointer[stored]
 	lastPage  atomic.Pointer[loadedPage]
+	listed    atomic.Pointer[listing]
 	committed atomic.Bool
 }
 

@@ -58,7 +58,7 @@ func TestAServerWhoseDiskIsFull(t *testing.T) {
 	r.backUp("good")
 	r.volume.Write(r.random, 0, 6*mi)
 	wantFault(t, r.try("large"), fault.StoreUnreachable, ".pack", "500")
-	_, err := r.store.Delete(t.Context(), backup.Deletion{Ref: Ref("large"), Unfinished: true, Keep: r.ready, Fence: Leading})
+	_, err := r.store.Delete(t.Context(), backup.Deletion{Ref: Ref("large"), Tombstone: true, Keep: r.ready, Fence: Leading})
 	must(t, err)
 	r.volume.Discard(mi, 8*mi)
 	r.backUp("small")

@@ -2,6 +2,7 @@ package backup_test
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	"github.com/lvmplane/lvmplane/internal/backup"
 	"github.com/lvmplane/lvmplane/internal/backup/fault"
 	"github.com/lvmplane/lvmplane/internal/backup/format"
@@ -35,6 +37,7 @@ func TestOnRealServers(t *testing.T) {
 			server := s3test.Start(t, kind)
 			for name, test := range map[string]func(*testing.T, *s3test.Server){
 				"chain": testChain, "requests": testRequests, "access": testAccess, "damage": testDamage, "faults": testPassingFaults,
+				"many packs": testManyPacks, "one manifest": testOneManifestForEachFence,
 			} {
 				t.Run(name, func(t *testing.T) { test(t, server) })
 			}
@@ -138,6 +141,61 @@ func testRequests(t *testing.T, server *s3test.Server) {
 	}
 }
 
+// testManyPacks leaves a volume in more packs than an increment may send requests.
+func testManyPacks(t *testing.T, server *s3test.Server) {
+	const packs = 60
+	proxy := server.Proxy(t)
+	r := newRig(t, connect(t, proxy.Config()))
+	r.volume = NewVolume(gi)
+	// Merging would take hundreds of increments and a GiB of data to get there, so this agent is told of none.
+	for i := range int64(packs) {
+		r.touch(i)
+		id := fmt.Sprint("b", i)
+		cfg := r.agent(r.store.BackupJob(Upload(id, r.latest())))
+		ask := cfg.Ask
+		cfg.Ask = func(ctx context.Context, request *agentv1.StoreRequest) (*agentv1.StoreResponse, error) {
+			if request.GetPlanPage() != nil {
+				return &agentv1.StoreResponse{}, nil
+			}
+			return ask(ctx, request)
+		}
+		must(t, r.tryWith(id, cfg))
+	}
+
+	for i, lose := range []bool{false, true} {
+		if lose {
+			must(t, r.bucket.Remove(t.Context(), r.objects("b50/", ".pack")[0]))
+		}
+		r.touch(packs + int64(i))
+		proxy.Requests()
+		id := fmt.Sprint("next", i)
+		must(t, r.try(id))
+		requests, total := proxy.Requests(), 0
+		for _, n := range requests {
+			total += n
+		}
+		t.Logf("an increment on %d packs: %v", packs, requests)
+		if total > 50 || requests["LIST"] > 1 {
+			t.Errorf("an increment takes %d requests for a GiB: %v", total, requests)
+		}
+		must(t, r.restore(id))
+	}
+}
+
+func testOneManifestForEachFence(t *testing.T, server *s3test.Server) {
+	proxy := server.Proxy(t)
+	r := newRig(t, connect(t, proxy.Config()))
+	r.patience = time.Hour
+	var fences, refused atomic.Int64
+	proxy.Inject(everyOther(http.MethodPut, ".manifest", s3test.Refuse(http.StatusGatewayTimeout, ""), &refused))
+	upload := Upload("b1", "")
+	upload.Fence = func(context.Context) error { fences.Add(1); return nil }
+	must(t, r.tryWith("b1", r.agent(r.store.BackupJob(upload))))
+	if refused.Load() != 1 || fences.Load() != 2 {
+		t.Errorf("%d manifests were refused and one taken, after %d fences", refused.Load(), fences.Load())
+	}
+}
+
 func testAccess(t *testing.T, server *s3test.Server) {
 	good := server.TLSProxy(t).Config()
 	r := newRig(t, connect(t, good))
@@ -196,7 +254,10 @@ func testDamage(t *testing.T, server *s3test.Server) {
 				reason = fault.NotFound
 			}
 			wantFault(t, r.restore("hurt"), reason, name)
-			wantFault(t, r.store.Verify(t.Context(), Ref("hurt"), nil), reason, name)
+			err := r.store.Verify(t.Context(), Ref("hurt"), nil)
+			wantFault(t, err, reason, name)
+			wantFault(t, r.store.Recheck(t.Context(), Ref("hurt"), backup.PackIn(err.Error())), reason, name)
+			must(t, r.store.Recheck(t.Context(), Ref("other"), backup.PackIn(err.Error())))
 
 			// The next backup does not inherit the damage. An agent that is told that the parent is unusable starts again without it.
 			if err := r.try("next"); err != nil {

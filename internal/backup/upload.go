@@ -26,7 +26,7 @@ type Upload struct {
 	// If it is empty, FullReason says why.
 	Parent, FullReason string
 	Description        *backupv1.Description
-	// Fence is called just before the manifest is written. It fails unless the caller still leads, and still wants the backup.
+	// Fence is called just before each request that writes the manifest. It fails unless the caller still leads, and still wants the backup.
 	Fence func(context.Context) error
 }
 
@@ -142,17 +142,24 @@ func (j *Job) planPage(ctx context.Context, request *agentv1.PlanPage) ([]uint32
 		return nil, err
 	}
 	kept := format.Without(page, changed)
+	listed, err := j.listIfMany(ctx, page, len(kept), len(request.GetChanged()))
+	if err != nil {
+		return nil, err
+	}
 	lost := make([]bool, len(kept))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i, pack := range kept {
+		name := format.PackName(j.source.Data(), pack)
+		if intact(listed[name], pack) {
+			continue
+		}
 		group.Go(func() error {
-			object, err := j.store.bucket.Stat(ctx, format.PackName(j.source.Data(), pack))
+			object, err := j.store.bucket.Stat(ctx, name)
 			if err != nil && Reason(err) != fault.NotFound {
 				return err
 			}
-			replaced := object.ETag != "" && pack.GetEtag() != "" && object.ETag != pack.GetEtag()
-			lost[i] = err != nil || object.Size != int64(pack.GetSizeBytes()) || replaced
+			lost[i] = err != nil || !intact(object, pack)
 			return nil
 		})
 	}
@@ -169,6 +176,22 @@ func (j *Job) planPage(ctx context.Context, request *agentv1.PlanPage) ([]uint32
 		}
 	}
 	return append(rewrite, format.Compact(sound, len(request.GetChanged()))...), nil
+}
+
+// listIfMany returns the volume's objects if a HEAD for each pack that is kept of a page would be too many requests, or else nil.
+// One listing serves the rest of the job.
+func (j *Job) listIfMany(ctx context.Context, page *backupv1.Page, kept, changed int) (listing, error) {
+	if listed := j.listed.Load(); listed != nil {
+		return *listed, nil
+	}
+	if format.FewRequests(page, kept, changed) {
+		return nil, nil
+	}
+	listed, err := j.store.listData(ctx, j.source)
+	if err == nil {
+		j.listed.Store(&listed)
+	}
+	return listed, err
 }
 
 func (j *Job) writePage(ctx context.Context, request *agentv1.WritePage, incremental bool) (*backupv1.PageRef, error) {

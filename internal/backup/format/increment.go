@@ -56,9 +56,24 @@ func Without(page *backupv1.Page, chunks *ChunkSet) []*backupv1.Pack {
 // A page may have one pack for each chunksPerPack of its chunks, and sparePacks more, before small packs are merged.
 const chunksPerPack, sparePacks = 24, 8
 
+const (
+	// An increment sends at most requestsPerGiB requests for each GiB of data, and as many for less. Of those, otherRequests are not for packs.
+	requestsPerGiB, otherRequests   = 50, 12
+	chunksPerGiB, chunksPerFullPack = 1 << 30 / ChunkBytes, MaxPackBytes / MaxSealedBytes
+)
+
+// FewRequests reports whether an increment of a page stays within its requests if it sends one for each pack that it keeps.
+func FewRequests(page *backupv1.Page, keptPacks, changed int) bool {
+	chunks, _ := count(page)
+	newPacks := (changed+compactionBudget(int(chunks), changed))/chunksPerFullPack + 1
+	return keptPacks+newPacks+otherRequests <= requestsPerGiB*max(int(chunks), chunksPerGiB)/chunksPerGiB
+}
+
+func compactionBudget(chunks, changed int) int { return max((9*changed+9)/10, 9*chunks/1000) }
+
 // Compact chooses unchanged chunks to upload again, so that a long chain neither pins packs that are mostly
 // unused nor spreads over many small ones. It takes them from the emptiest packs first: at most
-// one for every two that have changed or, if that is more, one in 200 of those that have not.
+// nine for every ten that have changed or, if that is more, 0.9% of those that have not. So a change of 1% uploads under 2%.
 func Compact(kept []*backupv1.Pack, changed int) []uint32 {
 	if changed == 0 {
 		return nil
@@ -66,7 +81,7 @@ func Compact(kept []*backupv1.Pack, changed int) []uint32 {
 	chunks, _ := count(&backupv1.Page{Packs: kept})
 	surplus := len(kept) - int(chunks)/chunksPerPack - sparePacks
 	emptiestFirst := slices.SortedStableFunc(slices.Values(kept), func(a, b *backupv1.Pack) int { return cmp.Compare(usedBytes(a), usedBytes(b)) })
-	budget := max((changed+1)/2, int(chunks)/200)
+	budget := compactionBudget(int(chunks), changed)
 	var rewrite []uint32
 	for i, pack := range emptiestFirst {
 		if i < surplus || 2*usedBytes(pack) < int64(pack.GetSizeBytes()) {

@@ -9,8 +9,13 @@ import (
 )
 
 func TestALongChainStaysCompact(t *testing.T) {
-	const chunks, perPack = 1024, 32
-	for _, changes := range []int{1, 10, 100} {
+	const perPack = 32
+	for _, c := range []struct {
+		chunks, changes int
+		// neverLists is set where merging alone keeps the requests down.
+		neverLists bool
+	}{{1024, 1, false}, {1024, 10, false}, {1024, 100, false}, {PageChunks, 16, true}, {PageChunks, 163, true}} {
+		chunks, changes := c.chunks, c.changes
 		page, random := &backupv1.Page{}, rand.New(rand.NewPCG(1, 2))
 		upload := func(set *ChunkSet) {
 			page.Packs = Without(page, set)
@@ -22,16 +27,20 @@ func TestALongChainStaysCompact(t *testing.T) {
 		all := &ChunkSet{}
 		copy(all[:], slices.Repeat([]bool{true}, chunks))
 		upload(all)
-		mostStored, mostPacks := 0, 0
+		mostStored, mostPacks, listings := 0, 0, 0
 		for range 500 {
 			changed := &ChunkSet{}
 			for range changes {
 				changed[random.IntN(chunks)] = true
 			}
-			for _, chunk := range Compact(Without(page, changed), len(changed.List())) {
+			kept := Without(page, changed)
+			if !FewRequests(page, len(kept), changes) {
+				listings++
+			}
+			for _, chunk := range Compact(kept, len(changed.List())) {
 				changed[chunk] = true
 			}
-			if n := len(changed.List()); n > changes+max((changes+1)/2, chunks/200) {
+			if n := len(changed.List()); n > max(2*changes, chunks/50) {
 				t.Fatalf("%d chunks are uploaded for %d that have changed", n, changes)
 			}
 			upload(changed)
@@ -41,9 +50,9 @@ func TestALongChainStaysCompact(t *testing.T) {
 			}
 			mostStored, mostPacks = max(mostStored, stored), max(mostPacks, len(page.GetPacks()))
 		}
-		t.Logf("%d changes a backup: at most %d chunks in %d packs", changes, mostStored, mostPacks)
-		if mostStored > 2*chunks || mostPacks > 150 {
-			t.Errorf("with %d changes a backup, a GiB has taken %d MiB and %d packs", changes, mostStored, mostPacks)
+		t.Logf("%d changes a backup of %d chunks: at most %d chunks in %d packs; %d listings", changes, chunks, mostStored, mostPacks, listings)
+		if mostStored > 2*chunks || mostPacks > 150*chunks/1024 || c.neverLists && listings > 0 {
+			t.Errorf("with %d changes a backup, %d MiB have taken %d MiB, %d packs and %d listings", changes, chunks, mostStored, mostPacks, listings)
 		}
 	}
 }

@@ -91,6 +91,9 @@ func PackName(folder string, pack *backupv1.Pack) string {
 	return fmt.Sprintf("%s%s/%x.pack", folder, pack.GetBackupId(), pack.GetId())
 }
 
+// IsManifest reports whether a name is that of a manifest.
+func IsManifest(name string) bool { return strings.HasSuffix(name, manifestSuffix) }
+
 // IsData reports whether a name is that of a page or a pack.
 func IsData(name string) bool {
 	return strings.HasSuffix(name, ".page") || strings.HasSuffix(name, ".pack")

@@ -85,6 +85,16 @@ func (b *Bucket) Put(ctx context.Context, name string, data []byte) error {
 	})
 }
 
+// Rot changes an object's first byte, and neither its size nor its ETag.
+func (b *Bucket) Rot(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	found := b.objects[name]
+	found.data = bytes.Clone(found.data)
+	found.data[0]++
+	b.objects[name] = found
+}
+
 // Remove implements backup.Bucket.
 func (b *Bucket) Remove(ctx context.Context, name string) error {
 	return b.do(ctx, http.MethodDelete, name, func() error {

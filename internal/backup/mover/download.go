@@ -93,12 +93,14 @@ func zeroHoles(ctx context.Context, target Target, number uint32, page *backupv1
 func (s *Session) downloadPage(ctx context.Context, target Target, number uint32, page *backupv1.Page) error {
 	packs := page.GetPacks()
 	queue := make(chan int, len(packs))
-	for i := range packs {
-		queue <- i
+	for i, pack := range packs {
+		if s.cfg.Skip == nil || !s.cfg.Skip(pack) {
+			queue <- i
+		}
 	}
 	close(queue)
 	group, ctx := errgroup.WithContext(ctx)
-	for range min(downloads, len(packs)) {
+	for range min(downloads, len(queue)) {
 		group.Go(func() error {
 			memory, err := allocate(2*format.ChunkBytes + format.MaxSealedBytes)
 			if err != nil {

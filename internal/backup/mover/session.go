@@ -34,6 +34,8 @@ type Config struct {
 	// is given each failure that is tried again, and nil once all of them have passed.
 	Progress func(done, total int64)
 	Retrying func(error)
+	// Skip, if set, names the packs that a download leaves out. It is for a check, whose target keeps nothing.
+	Skip func(*backupv1.Pack) bool
 }
 
 // Session is one attempt at a backup or a restore.

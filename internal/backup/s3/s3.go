@@ -121,7 +121,8 @@ func (b *Bucket) try(ctx context.Context, verb, name string, timeout time.Durati
 		} else {
 			err = fault.FromNetwork(action, err)
 		}
-		if !fault.Transient(err) || attempt == attempts || backoff.Wait(ctx, retry.Policy{First: 200 * time.Millisecond, Limit: 2 * time.Second}) != nil {
+		once := verb == "put" && format.IsManifest(name)
+		if !fault.Transient(err) || once || attempt == attempts || backoff.Wait(ctx, retry.Policy{First: 200 * time.Millisecond, Limit: 2 * time.Second}) != nil {
 			return err
 		}
 	}

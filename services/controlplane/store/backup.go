@@ -48,15 +48,19 @@ func (s *Store) backup(ctx context.Context, w io.Writer, options ...clientv3.OpO
 	if err != nil {
 		return err
 	}
+	return writeBackup(w, time.Now().UTC(), sequence, func(put func(key string, value []byte) error) error {
+		return s.scan(ctx, head.Header.GetRevision(), put, options...)
+	})
+}
+
+// writeBackup writes the records that each gives to put.
+func writeBackup(w io.Writer, taken time.Time, sequence uint64, each func(put func(key string, value []byte) error) error) error {
 	packed := gzip.NewWriter(w)
 	encoder := json.NewEncoder(packed)
-	if err := encoder.Encode(backupHeader{Kind: backupKind, Time: time.Now().UTC(), Sequence: sequence}); err != nil {
+	if err := encoder.Encode(backupHeader{Kind: backupKind, Time: taken, Sequence: sequence}); err != nil {
 		return err
 	}
-	err = s.scan(ctx, head.Header.GetRevision(), func(key string, value []byte) error {
-		return encoder.Encode(backupRecord{Key: key, Value: value})
-	}, options...)
-	if err != nil {
+	if err := each(func(key string, value []byte) error { return encoder.Encode(backupRecord{Key: key, Value: value}) }); err != nil {
 		return err
 	}
 	return packed.Close()
@@ -71,6 +75,18 @@ type Archive struct {
 	Records []records.Op
 
 	digest string
+}
+
+// Write writes the archive's Records as a backup.
+func (a *Archive) Write(w io.Writer) error {
+	return writeBackup(w, a.Time, a.Set.Sequence, func(put func(key string, value []byte) error) error {
+		for _, record := range a.Records {
+			if err := put(record.Key, record.Value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // ReadArchive reads a whole backup.

@@ -87,7 +87,7 @@ func (t *Table) advanceDelete(tx *commit.Tx, w *work, b *Backup, running *load) 
 
 func (t *Table) removeObjects(tx *commit.Tx, w *work, b *Backup) {
 	store := t.Stores.Get(b.rec.GetStore()).Handle()
-	deletion := backup.Deletion{Ref: b.ref(), Unfinished: b.rec.GetLeftovers(), Fence: t.fence(w)}
+	deletion := backup.Deletion{Ref: b.ref(), Tombstone: b.rec.GetLeftovers() || b.rec.GetManifestWrites() != 1, Fence: t.fence(w, func(*commit.Tx) {})}
 	for _, other := range t.Of(b.rec.GetStore(), b.volumeID()) {
 		if other.Phase() == Ready && other.rec.GetInstallation() == b.rec.GetInstallation() {
 			deletion.Keep = append(deletion.Keep, other.ID())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
+	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/backup"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
@@ -92,7 +93,12 @@ func (t *Table) jobFor(w *work, b *Backup, store *backup.Store) *backup.Job {
 		w.job = store.RestoreJob(b.ref())
 	default:
 		w.job = store.BackupJob(backup.Upload{
-			Ref: b.ref(), Parent: b.rec.GetParentId(), FullReason: b.rec.GetFullReason(), Description: t.describe(b.rec, w.rec().GetNode()), Fence: t.fence(w),
+			Ref: b.ref(), Parent: b.rec.GetParentId(), FullReason: b.rec.GetFullReason(), Description: t.describe(b.rec, w.rec().GetNode()),
+			Fence: t.fence(w, func(tx *commit.Tx) {
+				if !b.dropped {
+					t.edit(tx, b, func(rec *storev1.Backup) { rec.ManifestWrites++ })
+				}
+			}),
 		})
 	}
 	w.jobIn = store

@@ -152,12 +152,14 @@ func (t *Table) run(tx *commit.Tx, w *work, task func(ctx context.Context) (func
 }
 
 // fence returns a function that fails unless, at a commit after its call, this leader leads and the operation stands.
-func (t *Table) fence(w *work) func(context.Context) error {
+// That commit also holds what note changes.
+func (t *Table) fence(w *work, note func(*commit.Tx)) func(context.Context) error {
 	return func(ctx context.Context) error {
-		return t.Pipeline.Do(ctx, func(*commit.Tx) error {
+		return t.Pipeline.Do(ctx, func(tx *commit.Tx) error {
 			if w.op.Finished() || t.void(w) {
 				return call.New("operation", w.op.ID()).WrongState("it has been called off")
 			}
+			note(tx)
 			return nil
 		})
 	}

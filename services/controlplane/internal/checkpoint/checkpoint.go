@@ -48,6 +48,7 @@ type Copy interface {
 	Load(ctx context.Context) (Saved, error)
 	// Claim marks the copy, if it is still as Load found it, as this store's and not final. Earlier holders can no longer save.
 	Claim(ctx context.Context) error
+	// Save returns ErrTooLarge, and changes nothing, if the data does not fit.
 	Save(ctx context.Context, data []byte, final bool) error
 }
 
@@ -195,7 +196,19 @@ func (t *tenure) save(ctx context.Context, final bool) error {
 	if err := t.term.Backup(ctx, &data); err != nil {
 		return err
 	}
-	return t.kept.Save(ctx, data.Bytes(), final)
+	return save(ctx, t.kept, data.Bytes(), final)
+}
+
+// save keeps all of a backup of the store or, if that does not fit, what cannot be rebuilt.
+func save(ctx context.Context, kept Copy, data []byte, final bool) error {
+	if err := kept.Save(ctx, data, final); !errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	trimmed, err := trim(data)
+	if err != nil {
+		return err
+	}
+	return kept.Save(ctx, trimmed, final)
 }
 
 // finish hands everything over. A term that has committed nothing saves nothing, since its store may be unusable.

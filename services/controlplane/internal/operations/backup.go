@@ -33,9 +33,10 @@ func (b backupWork) steps() []string {
 	return []string{api.BackupStepQueued, api.BackupStepDeleting}
 }
 
-// holds leaves out a volume that is being restored, so that deleting it calls the restore off.
+// holds leaves out a volume that is being restored, so that deleting it calls the restore off. An upload
+// lets go of its source once the node has finished, so that a store which then fails holds up nothing, and costs no backup.
 func (b backupWork) holds() []string {
-	if upload := b.GetBackUpVolume(); upload != nil {
+	if upload := b.GetBackUpVolume(); upload != nil && b.GetStep() != api.BackupStepFinishing {
 		return []string{HoldVolume(upload.GetVolumeId())}
 	}
 	return nil

@@ -69,8 +69,11 @@ func (t *Table) survey(tx *commit.Tx, s *schedule, now time.Time) {
 		if mayStart {
 			s.owed = append(s.owed, v)
 		}
-		if len(gone) < deletesAtOnce {
-			gone = append(gone, expired(results, s.Keep, s.Zone)...)
+		if len(gone) >= deletesAtOnce {
+			continue
+		}
+		if old := expired(results, s.Keep, s.Zone); len(old) > 0 && !t.backups.Rechecking(s.Store, v.ID()) {
+			gone = append(gone, old...)
 		}
 	}
 	// Until a store has been listed, a backup on record may be gone, and the one that is kept with it.

@@ -111,7 +111,7 @@ func (s *secrets) Claim(ctx context.Context) error {
 
 func (s *secrets) Save(ctx context.Context, data []byte, final bool) error {
 	if len(data) > maxParts*partBytes {
-		return fmt.Errorf("the records take %s, and a checkpoint holds %s: use an external etcd", quantity.Format(int64(len(data))), quantity.Format(int64(maxParts*partBytes)))
+		return fmt.Errorf("the records take %s, and a checkpoint holds %s: %w", quantity.Format(int64(len(data))), quantity.Format(int64(maxParts*partBytes)), checkpoint.ErrTooLarge)
 	}
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
