@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // EnvInside is set to "1" for every command that runs in a guest.
@@ -43,7 +44,7 @@ type Config struct {
 	// Share is a folder of this machine that the guest may write to, at the
 	// same path. Changes on either side are seen at once by the other.
 	Share string
-	// NIC attaches the guest to a tap device. Without one it has loopback only.
+	// NIC attaches the guest to a tap device, or to another guest. Without one it has loopback only.
 	NIC *NIC
 	// Hostname defaults to "guest".
 	Hostname string
@@ -69,11 +70,16 @@ type Disk struct {
 type NIC struct {
 	// Tap names an existing tap device in the caller's network namespace.
 	Tap string
+	// Cable, in place of Tap, is an end of what NewCable returns.
+	Cable *os.File
 	// MAC is needed where guests share a bridge.
 	MAC string
 	// Address is an address with its prefix length, such as 192.0.2.11/24.
 	Address string
 }
+
+// NewCable returns the ends of a link between two guests, which needs no privilege. It outlasts their power cuts. The caller closes both.
+func NewCable() (a, b *os.File, err error) { return socketPair(syscall.SOCK_DGRAM) }
 
 // Guest is a running virtual machine. Its methods are safe for concurrent use.
 type Guest struct {
@@ -105,7 +111,7 @@ func Start(ctx context.Context, cfg Config) (*Guest, error) {
 	if err := prepareDir(ctx, cfg, k); err != nil {
 		return nil, fmt.Errorf("prepare guest in %s: %w", cfg.Dir, err)
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := socketPair(syscall.SOCK_STREAM)
 	if err != nil {
 		return nil, fmt.Errorf("start guest: %w", err)
 	}
@@ -120,6 +126,9 @@ func Start(ctx context.Context, cfg Config) (*Guest, error) {
 	var stderr bytes.Buffer
 	g.qemu.Stderr = &stderr
 	g.qemu.ExtraFiles = []*os.File{theirs}
+	if cfg.NIC != nil && cfg.NIC.Cable != nil {
+		g.qemu.ExtraFiles = append(g.qemu.ExtraFiles, cfg.NIC.Cable)
+	}
 	g.qemu.SysProcAttr = dieWithParent()
 	err = g.qemu.Start()
 	_ = theirs.Close()

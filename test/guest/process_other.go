@@ -10,4 +10,4 @@ import (
 
 func dieWithParent() *syscall.SysProcAttr { return nil }
 
-func socketPair() (ours, theirs *os.File, err error) { return nil, nil, errors.ErrUnsupported }
+func socketPair(int) (ours, theirs *os.File, err error) { return nil, nil, errors.ErrUnsupported }

@@ -101,7 +101,11 @@ func qemuArgs(cfg Config, k kernel) []string {
 		if nic.MAC != "" {
 			device += ",mac=" + escape(nic.MAC)
 		}
-		args = append(args, "-netdev", "tap,id=eth0,script=no,downscript=no,ifname="+escape(nic.Tap), "-device", device)
+		backend := "tap,id=eth0,script=no,downscript=no,ifname=" + escape(nic.Tap)
+		if nic.Cable != nil {
+			backend = "socket,id=eth0,fd=4"
+		}
+		args = append(args, "-netdev", backend, "-device", device)
 	}
 	return args
 }

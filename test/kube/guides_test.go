@@ -25,22 +25,11 @@ import (
 // TestKubeGuides follows the guides one after another, with the real helm, kubectl, CLI and sidecars.
 func TestKubeGuides(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, true, manual.Files(t, "docs/guides/first-volume.md")["values.yaml"])
-	node1, node2 := simhost.New("node-1"), simhost.New("node-2")
-	node1.AddDisk(&v1.Disk{Path: "/dev/nvme1n1", SizeBytes: 200 * quantity.Gi})
-	node2.AddDisk(&v1.Disk{Path: "/dev/nvme1n1", SizeBytes: 800 * quantity.Gi, Signatures: []*v1.Signature{{Type: "ext4", Offset: 0x438}}})
-	c.boot(t, &kubelet{name: "node-1", host: node1}, nil)
-	c.boot(t, &kubelet{name: "node-2", host: node2}, nil)
-	c.playKubeletForTheReader()
-
+	c := newReadersCluster(t)
+	node1 := c.kubelets["node-1"].host
 	reader := c.newReader(t)
 	reader.Events = map[string]func(*testing.T){
-		"the pods start": func(t *testing.T) {
-			c.rollControlPlane(t)
-			c.startControlPlane(t)
-			c.startProvisioner(t, "--retry-interval-max=2s")
-			c.startGuideSidecars(t)
-		},
+		"the pods start":             c.startReadersPods,
 		"the control plane restarts": func(t *testing.T) { c.rollControlPlane(t) },
 		"the pod fills its volume": func(t *testing.T) {
 			volume := must(c.volumes.ListVolumes(t.Context(), &v1.ListVolumesRequest{Filter: &v1.VolumeFilter{Claim: "default/data"}}))(t).GetVolumes()[0]
@@ -64,6 +53,26 @@ func TestKubeGuides(t *testing.T) {
 			}
 		}
 	})
+}
+
+// newReadersCluster returns the two nodes that the first guide describes.
+func newReadersCluster(t *testing.T) *cluster {
+	t.Helper()
+	c := newCluster(t, true, manual.Files(t, "docs/guides/first-volume.md")["values.yaml"])
+	node1, node2 := simhost.New("node-1"), simhost.New("node-2")
+	node1.AddDisk(&v1.Disk{Path: "/dev/nvme1n1", SizeBytes: 200 * quantity.Gi})
+	node2.AddDisk(&v1.Disk{Path: "/dev/nvme1n1", SizeBytes: 800 * quantity.Gi, Signatures: []*v1.Signature{{Type: "ext4", Offset: 0x438}}})
+	c.boot(t, &kubelet{name: "node-1", host: node1}, nil)
+	c.boot(t, &kubelet{name: "node-2", host: node2}, nil)
+	c.playKubeletForTheReader()
+	return c
+}
+
+func (c *cluster) startReadersPods(t *testing.T) {
+	c.rollControlPlane(t)
+	c.startControlPlane(t)
+	c.startProvisioner(t, "--retry-interval-max=2s")
+	c.startGuideSidecars(t)
 }
 
 // newReader returns a cluster administrator who has the CLI, kubectl, helm and a checkout.

@@ -36,6 +36,14 @@ type machine struct {
 
 func boot(t *testing.T, paths ...string) *machine {
 	t.Helper()
+	m := prepareMachine(t, paths...)
+	m.restart()
+	return m
+}
+
+// prepareMachine returns a machine whose agent has not been started.
+func prepareMachine(t *testing.T, paths ...string) *machine {
+	t.Helper()
 	host.NeedGuest(t)
 	m := &machine{dir: t.TempDir(), node: prepare(t, paths...)}
 	m.Config.NoActivation = false
@@ -43,7 +51,6 @@ func boot(t *testing.T, paths ...string) *machine {
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	m.csi = csi.NewNodeClient(conn)
-	m.restart()
 	return m
 }
 

@@ -3,12 +3,9 @@
 package loop_test
 
 import (
-	"bufio"
-	"fmt"
-	"io"
-	"math/rand/v2"
+	"hash/crc32"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,129 +16,162 @@ import (
 )
 
 const (
-	// envBoot tells this test's own binary, in a guest, which boot it is.
-	envBoot = "LVMPLANE_POWER_BOOT"
-	cutNow  = "cut the power now"
+	movedBytes = 16 * mi
+	// slowCopy keeps a round going until the power is cut.
+	slowCopy = 256 * ki
 )
 
-// TestPowerCutsDuringAMove moves a thin volume and a thick one between two agents in one guest, whose power
-// is cut in each state. Both also lose their state folders. It runs only with LVMPLANE_LONG set.
+// TestPowerCutsDuringAMove moves volumes between two guests, and cuts the power of one while the other runs on. That one
+// hears nothing of it: its connections just go silent. By default a thin volume moves, and each node is cut once. With
+// LVMPLANE_LONG a thick one moves too, and the source, the target and both are each cut in every state.
 func TestPowerCutsDuringAMove(t *testing.T) {
-	if boot, err := strconv.Atoi(os.Getenv(envBoot)); err == nil {
-		moveOnBoot(t, boot)
-		fmt.Println(cutNow)
-		select {}
-	}
-	if os.Getenv("LVMPLANE_LONG") == "" {
-		t.Skip("set LVMPLANE_LONG to run it")
+	if settings := os.Getenv(envRemote); settings != "" {
+		serveRemote(t, strings.Split(settings, "\t"))
 	}
 	host.NeedQEMU(t)
-	self, err := os.Executable()
-	check(t, err)
-	dir, err := os.Getwd()
-	check(t, err)
-	config := guest.Config{Dir: t.TempDir()}
-	for _, serial := range []string{"a-thin", "a-thick", "b-thin", "b-thick"} {
-		config.Disks = append(config.Disks, guest.Disk{Serial: serial, Size: 128 * mi})
+	if os.Getenv("LVMPLANE_LONG") == "" {
+		moveThroughCuts(t, []string{"thin"}, func(state string) string { return map[string]string{"copying": "target", "sealed": "source"}[state] })
+		return
 	}
-	for boot, state := range []string{"copying", "sealed", "complete", "live", "dropping", "done"} {
-		g, err := guest.Start(t.Context(), config)
-		check(t, err)
-		t.Cleanup(g.PowerCut)
-		output, input := io.Pipe()
-		command := guest.Command{
-			Args: []string{self, "-test.run=^" + t.Name() + "$"}, Dir: dir, Env: []string{envBoot + "=" + strconv.Itoa(boot)}, Stdout: input, Stderr: input,
+	for _, victim := range []string{"source", "target", "both"} {
+		t.Run(victim, func(t *testing.T) {
+			moveThroughCuts(t, []string{"thin", "thick"}, func(string) string { return victim })
+		})
+	}
+}
+
+// powerMove plays the leader for some moves. Each volume is named after its class.
+type powerMove struct {
+	t              *testing.T
+	source, target *remote
+	moves          map[string]*Transfer
+	// want is what each volume holds, as far as writes have been acknowledged.
+	want []byte
+}
+
+func moveThroughCuts(t *testing.T, classes []string, victimIn func(state string) string) {
+	a, b, err := guest.NewCable()
+	check(t, err)
+	defer a.Close()
+	defer b.Close()
+	source, target := newRemote(t, "source", 1, a, classes), newRemote(t, "target", 2, b, classes)
+	p := &powerMove{t: t, source: source, target: target, moves: map[string]*Transfer{}, want: make([]byte, movedBytes)}
+	source.boot()
+	target.boot()
+	for _, class := range classes {
+		from, to := source.side(class), target.side(class)
+		source.ask(request{Order: marshal(t, Create(from.Group, class, movedBytes)), Done: class})
+		member := &agentv1.TransferMember{Identity: Create(to.Group, class, movedBytes).GetCreate().GetIdentity(), SizeBytes: movedBytes}
+		p.moves[class] = &Transfer{ID: "move-" + class, From: from, To: to, Members: []*agentv1.TransferMember{member}}
+	}
+	// cut has a node's pod write while the other node is off, if it has the volumes and is still on.
+	cut := func(state string, live *remote) {
+		t.Helper()
+		victims := map[string][]*remote{"source": {source}, "target": {target}, "both": {source, target}}[victimIn(state)]
+		for _, r := range victims {
+			t.Logf("%s: cutting the power of the %s", state, r.name)
+			r.guest.PowerCut()
 		}
-		go func() { _ = input.CloseWithError(g.Exec(t.Context(), command)) }()
-		var said strings.Builder
-		for lines := bufio.NewScanner(output); lines.Scan(); {
-			if said.WriteString(lines.Text() + "\n"); lines.Text() == cutNow {
-				go g.PowerCut()
-			}
+		if len(victims) > 0 && live != nil && !slices.Contains(victims, live) {
+			p.write(live, 12*mi+int64(len(state))*4*ki, 64*ki)
 		}
-		if g.PowerCut(); !strings.Contains(said.String(), cutNow) {
-			t.Fatalf("on the way to %s:\n%s", state, &said)
+		for _, r := range victims {
+			r.boot()
+		}
+		p.wantLive(state, live)
+	}
+	limit := func(bandwidth int64) { target.ask(request{Bandwidth: &bandwidth}) }
+
+	p.write(source, 0, movedBytes)
+	limit(slowCopy)
+	p.order(serving, incoming)
+	p.awaitBytes()
+	cut("copying", source)
+	p.verify("on the source, after the cut", source)
+	limit(0)
+	p.order(serving, incoming)
+	p.await(target, "-receive")
+
+	limit(slowCopy)
+	p.write(source, mi, 10*mi)
+	for class := range p.moves {
+		source.ask(request{Volume: class, Unstage: true})
+	}
+	p.order(sealed, complete)
+	p.await(source, "-send")
+	cut("sealed", nil)
+	limit(0)
+	p.order(sealed, complete)
+	p.await(source, "-send")
+	p.await(target, "-receive")
+	cut("complete", nil)
+
+	p.order(sealed, agentv1.ReceiveState_RECEIVE_STATE_LIVE)
+	p.await(target, "-receive")
+	p.write(target, 14*mi, 128*ki)
+	cut("live", target)
+	p.verify("on the target, once it is live", target)
+
+	p.order(agentv1.SendState_SEND_STATE_DROPPED, agentv1.ReceiveState_RECEIVE_STATE_LIVE)
+	for _, move := range p.moves {
+		source.ask(request{Unsealed: move.ID})
+	}
+	cut("dropping", target)
+	p.order(agentv1.SendState_SEND_STATE_DROPPED, agentv1.ReceiveState_RECEIVE_STATE_LIVE)
+	p.await(source, "-send")
+	p.verify("on the target, in the end", target)
+	equal(t, "what the source has left", source.ask(request{List: true}).Listed, "")
+}
+
+// order gives both nodes their orders, with the endpoint that the other has now.
+func (p *powerMove) order(sending agentv1.SendState, receiving agentv1.ReceiveState) {
+	p.t.Helper()
+	for _, move := range p.moves {
+		send, receive := move.Send(sending), move.Receive(receiving)
+		send.GetSend().GetTarget().Endpoint, receive.GetReceive().GetSource().Endpoint = p.target.peer, p.source.peer
+		p.source.send(send)
+		p.target.send(receive)
+	}
+}
+
+func (p *powerMove) await(on *remote, suffix string) {
+	p.t.Helper()
+	for _, move := range p.moves {
+		on.ask(request{Done: move.ID + suffix})
+	}
+}
+
+func (p *powerMove) awaitBytes() {
+	p.t.Helper()
+	for _, move := range p.moves {
+		p.target.ask(request{Arrived: move.ID + "-receive"})
+	}
+}
+
+func (p *powerMove) write(on *remote, at, size int64) {
+	p.t.Helper()
+	span := [2]int64{at, size}
+	for class := range p.moves {
+		on.ask(request{Volume: class, Write: &span})
+	}
+	fillRange(p.want, span)
+}
+
+func (p *powerMove) verify(where string, on *remote) {
+	p.t.Helper()
+	for class := range p.moves {
+		if got, want := on.ask(request{Volume: class, Sum: movedBytes}).Sum, crc32.ChecksumIEEE(p.want); got != want {
+			p.t.Fatalf("%s, volume %s has the checksum %x, want %x", where, class, got, want)
 		}
 	}
 }
 
-// moveOnBoot takes both moves one state further. What the volumes hold follows from a fixed seed.
-func moveOnBoot(t *testing.T, number int) {
-	const size = 16 * mi
-	start := func(name string) *machine {
-		m := boot(t, host.Disk(t, name+"-thin"), host.Disk(t, name+"-thick"))
-		m.Stop()
-		m.listen(name)
-		m.restart()
-		return m
-	}
-	a, b := start("a"), start("b")
-	var moves []*Transfer
-	for i, class := range []func() *agentv1.GroupConfig{func() *agentv1.GroupConfig { return Thin("thin", 100) }, func() *agentv1.GroupConfig { return Thick("thick") }} {
-		from, to := a.class(class(), a.paths[i]), b.class(class(), b.paths[i])
-		id := from.g.GetDeviceClass()
-		member := &agentv1.TransferMember{Identity: Create(to.g, id, size).GetCreate().GetIdentity(), SizeBytes: size}
-		moves = append(moves, &Transfer{ID: "move-" + id, From: from.side(), To: to.side(), Members: []*agentv1.TransferMember{member}})
-	}
-	for _, move := range moves {
-		id := move.From.Group.GetDeviceClass()
-		w := &tenant{t: t, written: aligned(t, size), random: rand.NewPCG(1, 2)}
-		write := func(path string, at, length int64) {
-			w.write(path, at, length)
-			file := direct(t, path)
-			defer file.Close()
-			check(t, file.Sync())
+// wantLive fails unless the volumes are live on one node alone or, for nil, on neither.
+func (p *powerMove) wantLive(state string, live *remote) {
+	p.t.Helper()
+	for _, r := range []*remote{p.source, p.target} {
+		if got := r.ask(request{}).Live; r == live && len(got) != len(p.moves) || r != live && len(got) > 0 {
+			p.t.Fatalf("in the state %s, the %s has the live volumes %v", state, r.name, got)
 		}
-		if number > 0 {
-			w.scramble(w.written)
-		}
-		if number > 1 {
-			w.scramble(w.written[mi : 3*mi])
-		}
-		equal(t, "whether the source is live", a.Seen().Volumes[id] != nil, number == 1)
-		equal(t, "whether the target is live", b.Seen().Volumes[id] != nil, number > 3)
-		switch number {
-		case 0:
-			a.Do(Create(move.From.Group, id, size))
-			write(a.stage(id), 0, size)
-		case 1:
-			path := a.stage(id)
-			w.verify("on the source", path)
-			write(path, mi, 2*mi)
-			move.CatchUp()
-			a.unstage(id)
-			a.Do(move.Send(sealed))
-		case 2:
-			move.Seal()
-		case 3:
-			b.Do(move.Receive(agentv1.ReceiveState_RECEIVE_STATE_LIVE))
-		case 4:
-			a.Send(move.Send(agentv1.SendState_SEND_STATE_DROPPED))
-			a.Await("the source to be dropping", func(s Seen) bool {
-				for _, c := range s.Status.GetCopies() {
-					if c.GetTransferId() == move.ID && c.GetRole() == agentv1.CopyRole_COPY_ROLE_SEALED {
-						return false
-					}
-				}
-				return true
-			})
-		default:
-			move.Commit()
-			w.verify("on the target", b.stage(id))
-			equal(t, "what the source has left", a.lvm("lvs", "--noheadings", "-o", "lv_name", "--select", "segtype!=thin-pool", move.From.Group.GetName()), "")
-		}
-	}
-	if number == 0 { // the power goes while both are being copied
-		b.Configure(func(c *agentv1.Config) { c.Transfers = &agentv1.TransferLimits{BytesPerSecond: 512 * ki} })
-		for _, move := range moves {
-			a.Do(move.Send(serving))
-			b.Send(move.Receive(incoming))
-		}
-		b.Await("a part of each", func(s Seen) bool {
-			return min(s.Jobs["move-thin-receive"].GetTransferredBytes(), s.Jobs["move-thick-receive"].GetTransferredBytes()) >= 4*mi
-		})
-	}
-	if t.Failed() {
-		t.FailNow()
 	}
 }

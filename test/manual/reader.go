@@ -19,7 +19,7 @@ var patience = flag.Duration("manual.patience", 2*time.Minute, "how long a comma
 const commandTimeout = 5 * time.Minute
 
 // reads matches the commands that change nothing. A reader repeats those until the cluster has caught up.
-var reads = regexp.MustCompile(`^(kubectl|lvmplane) (get|describe|events|space|status)\b`)
+var reads = regexp.MustCompile(`^(kubectl|lvmplane) (get|describe|events|space|status|backup refresh)\b`)
 
 // A Reader has one terminal and one folder, which last from page to page.
 type Reader struct {

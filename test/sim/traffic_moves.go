@@ -113,21 +113,19 @@ func (c client) giveUpGhosts() {
 // settleDoubts answers the moves that ask whether their sealed copy is still the volume, as an operator who knows would.
 func (c client) settleDoubts() {
 	for _, op := range locked(c.world, c.unfinishedMoves) {
-		if !op.GetMove().GetRecovered() {
+		leading := locked(c.world, func() *replica { return c.leading })
+		if leading == nil {
+			return
+		}
+		res, err := leading.GetOperation(c.ctx, &v1.GetOperationRequest{Id: op.GetId()})
+		if err != nil || res.GetOperation().GetReason() != api.MoveInDoubt {
 			continue
 		}
-		c.call("settle any doubt of "+op.GetId(), func(ctx context.Context, r *replica) error {
-			res, err := r.GetOperation(ctx, &v1.GetOperationRequest{Id: op.GetId()})
-			if res.GetOperation().GetReason() != api.MoveInDoubt {
-				return err
-			}
-			keep := locked(c.world, func() bool {
-				c.Counts["old copy in doubt"]++
-				return slices.ContainsFunc(op.GetMove().GetTransfers(), c.holdsTheVolume)
-			})
-			_, err = r.CancelOperation(ctx, &v1.CancelOperationRequest{Id: op.GetId(), Force: keep, Discard: !keep})
+		keep := locked(c.world, func() bool { return slices.ContainsFunc(op.GetMove().GetTransfers(), c.holdsTheVolume) })
+		c.call(fmt.Sprintf("settle the doubt of %s, keep %t", op.GetId(), keep), func(ctx context.Context, r *replica) error {
+			_, err := r.CancelOperation(ctx, &v1.CancelOperationRequest{Id: op.GetId(), Force: keep, Discard: !keep})
 			return err
-		}, nil)
+		}, c.tally("old copy in doubt"))
 	}
 }
 

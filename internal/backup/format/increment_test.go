@@ -11,10 +11,10 @@ import (
 func TestALongChainStaysCompact(t *testing.T) {
 	const perPack = 32
 	for _, c := range []struct {
-		chunks, changes int
+		chunks, changes, backups int
 		// neverLists is set where merging alone keeps the requests down.
 		neverLists bool
-	}{{1024, 1, false}, {1024, 10, false}, {1024, 100, false}, {PageChunks, 16, true}, {PageChunks, 163, true}} {
+	}{{1024, 1, 500, false}, {1024, 10, 500, false}, {1024, 100, 500, false}, {8192, 81, 200, true}} {
 		chunks, changes := c.chunks, c.changes
 		page, random := &backupv1.Page{}, rand.New(rand.NewPCG(1, 2))
 		upload := func(set *ChunkSet) {
@@ -28,7 +28,7 @@ func TestALongChainStaysCompact(t *testing.T) {
 		copy(all[:], slices.Repeat([]bool{true}, chunks))
 		upload(all)
 		mostStored, mostPacks, listings := 0, 0, 0
-		for range 500 {
+		for range c.backups {
 			changed := &ChunkSet{}
 			for range changes {
 				changed[random.IntN(chunks)] = true

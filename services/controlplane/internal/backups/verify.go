@@ -122,12 +122,17 @@ func (t *Table) concludeVerify(tx *commit.Tx, w *work, b *Backup, err error) {
 	}
 }
 
-// noteFault takes in why a read of a backup has failed. If that is damage, the volume's other backups are checked for it, latest first.
+// noteFault takes in why a read of a backup has failed. If that is damage, no new backup builds on any that
+// may share it, and the volume's other backups are checked for it, latest first.
 func (t *Table) noteFault(tx *commit.Tx, b *Backup, reason, message string) {
 	if b == nil || !stores.OfBackup(reason) || !t.markDamaged(tx, b, reason, message) {
 		return
 	}
-	for _, other := range slices.Backward(t.Of(b.rec.GetStore(), b.volumeID())) {
+	siblings := t.Of(b.rec.GetStore(), b.volumeID())
+	if last := lastReady(siblings); last != nil {
+		t.edit(tx, last, func(rec *storev1.Backup) { rec.Suspect = true })
+	}
+	for _, other := range slices.Backward(siblings) {
 		what := &storev1.BackupWork{BackupId: other.ID(), Recheck: true, DamagedPack: backup.PackIn(message)}
 		waiting := slices.ContainsFunc(t.worksOn(other), func(w *work) bool { return w.step() == api.BackupStepQueued && proto.Equal(w.what(), what) })
 		if other.Phase() == Ready && other.rec.GetInstallation() == b.rec.GetInstallation() && !waiting {
@@ -136,16 +141,14 @@ func (t *Table) noteFault(tx *commit.Tx, b *Backup, reason, message string) {
 	}
 }
 
-// markDamaged also keeps new backups from building on any that may share the damage. It reports false for a backup that is going or gone.
+// markDamaged reports false for a backup that is going or gone.
 func (t *Table) markDamaged(tx *commit.Tx, b *Backup, reason, message string) bool {
 	if b.dropped || b.Phase() != Ready && b.Phase() != Damaged {
 		return false
 	}
 	t.Log.Warn("a backup is damaged", "backup", b.ID(), "name", b.rec.GetName(), "store", b.rec.GetStore(), "error", message)
-	t.edit(tx, b, func(rec *storev1.Backup) { rec.Phase, rec.Reason, rec.Message = Damaged, reason, message })
-	if last := lastReady(t.Of(b.rec.GetStore(), b.volumeID())); last != nil {
-		t.edit(tx, last, func(rec *storev1.Backup) { rec.Suspect = true })
-	}
-	t.edit(tx, b, func(rec *storev1.Backup) { rec.Suspect = true })
+	t.edit(tx, b, func(rec *storev1.Backup) {
+		rec.Phase, rec.Reason, rec.Message, rec.Suspect = Damaged, reason, message, true
+	})
 	return true
 }
