@@ -89,7 +89,7 @@ func (h *Host) withMetadataSnapshot(ctx context.Context, vg *lvm.VG, pool *lvm.L
 	uuid := m.find(vg.UUID, pool.UUID)
 	busy := fmt.Errorf("another program holds the metadata snapshot of thin pool %s/%s; if none is running, run `dmsetup message %s-tpool 0 release_metadata_snap`",
 		vg.Name, pool.Name, lvm.DevicePath(vg.Name, pool.Name))
-	if m.heldRoot(uuid) != "" {
+	if root, _ := m.heldRoot(uuid); root != "" {
 		return busy
 	}
 	if err := writeSynced(h.snapshotMark(pool)); err != nil {
@@ -100,9 +100,10 @@ func (h *Host) withMetadataSnapshot(ctx context.Context, vg *lvm.VG, pool *lvm.L
 	} else if err != nil {
 		return errors.Join(err, h.releaseSnapshot(m, vg, pool))
 	}
-	root := m.heldRoot(uuid)
-	if err = use(); err == nil && (root == "" || m.heldRoot(uuid) != root) {
-		err = errors.New("another program has released the pool's metadata snapshot")
+	root, _ := m.heldRoot(uuid)
+	err = use()
+	if now, _ := m.heldRoot(uuid); err == nil && (root == "" || now != root) {
+		err = errors.New("the pool has stopped, or another program has released its metadata snapshot")
 	}
 	return errors.Join(err, h.releaseSnapshot(m, vg, pool))
 }
@@ -117,11 +118,13 @@ func writeSynced(path string) error {
 }
 
 // heldRoot returns where a pool's metadata snapshot lies, or "" if it has none.
-func (m *mapper) heldRoot(uuid string) string {
-	if fields := strings.Fields(m.status(uuid)); len(fields) > 3 && fields[3] != "-" {
-		return fields[3]
+// A pool that has stopped or failed does not say.
+func (m *mapper) heldRoot(uuid string) (root string, known bool) {
+	fields := strings.Fields(m.status(uuid))
+	if len(fields) <= 3 {
+		return "", false
 	}
-	return ""
+	return strings.TrimPrefix(fields[3], "-"), true
 }
 
 // releaseSnapshot gives up a running pool's metadata snapshot, if an agent has taken it. The caller has the pool's turn.
@@ -129,7 +132,11 @@ func (h *Host) releaseSnapshot(m *mapper, vg *lvm.VG, pool *lvm.LV) error {
 	if _, err := os.Stat(h.snapshotMark(pool)); errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	if uuid := m.find(vg.UUID, pool.UUID); m.heldRoot(uuid) != "" {
+	uuid := m.find(vg.UUID, pool.UUID)
+	switch root, known := m.heldRoot(uuid); {
+	case !known: // The snapshot is on the disks, and comes back with the pool. So the mark stays.
+		return nil
+	case root != "":
 		if err := m.tell(uuid, "release_metadata_snap"); err != nil {
 			return err
 		}
@@ -137,7 +144,7 @@ func (h *Host) releaseSnapshot(m *mapper, vg *lvm.VG, pool *lvm.LV) error {
 	return os.Remove(h.snapshotMark(pool))
 }
 
-// releaseLeftSnapshot releases what a crashed agent has left, since it keeps the pool from reusing metadata.
+// releaseLeftSnapshot releases what a crashed agent or a stopped pool has left, since it keeps the pool from reusing metadata.
 func (h *Host) releaseLeftSnapshot(m *mapper, vg *lvm.VG, pool *lvm.LV) {
 	select {
 	case h.snapshotTurn(pool) <- struct{}{}:

@@ -1,11 +1,13 @@
 package linuxhost
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/blocks"
+	"github.com/lvmplane/lvmplane/services/nodeagent/lvm"
 )
 
 const deltaOutput = `<superblock uuid="" time="1" transaction="2" data_block_size="2" nr_data_blocks="100">
@@ -52,5 +54,19 @@ func TestAThinDeltaThatMissesBlocksIsRefused(t *testing.T) {
 		if err := checkDeltaVersion(version); err != nil != refused {
 			t.Errorf("%q gives %v", version, err)
 		}
+	}
+}
+
+func TestAPoolThatDoesNotAnswerKeepsTheMarkOfItsSnapshot(t *testing.T) {
+	h := New(Options{LVM: lvm.Options{Dir: t.TempDir()}})
+	vg, pool := &lvm.VG{UUID: "vg"}, &lvm.LV{UUID: "pool"}
+	if err := writeSynced(h.snapshotMark(pool)); err != nil {
+		t.Fatal(err)
+	}
+	if err := h.releaseSnapshot(&mapper{}, vg, pool); err != nil { // A mapper that is not open finds no device.
+		t.Fatal(err)
+	}
+	if _, err := os.Stat(h.snapshotMark(pool)); err != nil {
+		t.Errorf("the snapshot would pass for another program's once the pool runs again: %v", err)
 	}
 }
