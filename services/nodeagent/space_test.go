@@ -257,3 +257,37 @@ func TestATrimOnRequest(t *testing.T) {
 		wantProblem(t, trim(""), "PoolUnfit", "short of metadata")
 	})
 }
+
+func TestAPoolThatDoesNotZeroIsNotTrimmed(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, n *node) {
+		g := n.Build(trimmed(time.Hour))
+		n.Do(Create(g, "a", gi))
+		n.SetZeroing(false)
+		n.litter("a", 500*mi)
+		pass(3 * time.Hour)
+		equal(t, "what the volume holds", n.held("a")[0], 500*mi)
+		wantProblem(t, n.Ask(&agentv1.Query{Question: &agentv1.Query_TrimClass{}}).GetProblem(), "PoolUnfit", "lvchange --zero y")
+
+		n.Configure(func(c *agentv1.Config) { c.Groups[0].Erase = false })
+		pass(10 * time.Minute)
+		equal(t, "what it holds in a class that does not erase", n.held("a")[0], mi)
+	})
+}
+
+func TestNeverEndsTheWarningOfAScheduledTrim(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, n *node) {
+		n.Do(Create(n.Build(trimmed(time.Hour)), "a", gi))
+		n.litter("a", 500*mi)
+		n.inject(func(_ context.Context, step simhost.Step) error {
+			if step.Name == "fstrim" {
+				return errInjected
+			}
+			return nil
+		})
+		pass(2 * time.Hour)
+		n.wantPoolWarning(api.PoolTrimFailed, "injected fault")
+		n.Configure(func(c *agentv1.Config) { c.Groups[0].TrimSeconds = 0 })
+		pass(3 * time.Minute)
+		equal(t, "the warnings", len(n.pool().GetWarnings()), 0)
+	})
+}

@@ -32,6 +32,18 @@ func (h *Host) SetSpace(id string, space *v1.Space) bool {
 	return h.change(false, func() bool { return found })
 }
 
+// SetZeroing says whether the pools zero a chunk before a volume gets it, as lvchange --zero does.
+func (h *Host) SetZeroing(on bool) {
+	h.change(false, func() bool {
+		for _, g := range h.groups {
+			for _, lv := range g.lvs {
+				lv.Zeroes = on && lv.Type == lvm.ThinPool
+			}
+		}
+		return true
+	})
+}
+
 // held returns how many bytes the thin volumes have in their pool.
 func (g *group) held() (bytes int64) {
 	shared := map[*logical]int64{}

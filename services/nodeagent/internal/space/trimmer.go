@@ -51,14 +51,20 @@ type Trimmer struct {
 	nextCheck  time.Time
 	// trimmedAt goes by the UUID of the volume group, and failures by the volume's id.
 	trimmedAt map[string]time.Time
-	failures  map[string]error
+	failures  map[string]failure
+}
+
+// failure is why a volume's last trim has failed, and whether a caller had asked for that.
+type failure struct {
+	err   error
+	asked bool
 }
 
 // NewTrimmer returns a Trimmer. It does nothing while filesystems is nil.
 func NewTrimmer(cfg Config, filesystems Filesystems, trimmed func(uuid string)) *Trimmer {
 	return &Trimmer{
 		cfg: cfg, filesystems: filesystems, trimmed: trimmed,
-		last: map[string]time.Time{}, trimmedAt: map[string]time.Time{}, failures: map[string]error{},
+		last: map[string]time.Time{}, trimmedAt: map[string]time.Time{}, failures: map[string]failure{},
 	}
 }
 
@@ -75,6 +81,14 @@ func (t *Trimmer) interval(g *plan.Group) time.Duration {
 		return min(interval, urgentInterval)
 	}
 	return interval
+}
+
+// unfit says why nothing in a pool may be trimmed, or is "".
+func (t *Trimmer) unfit(g *plan.Group) string {
+	if !g.Pool.Zeroes && g.Config.GetErase() {
+		return fmt.Sprintf("its pool would give the bytes of deleted files to other volumes; run `lvchange --zero y %s/%s`, or set the class's erase to false", g.VG.Name, g.Pool.Name)
+	}
+	return t.cfg.unfit(g, plan.FullMetadata)
 }
 
 // turn counts the turns that a volume has had up to a time.
@@ -99,7 +113,7 @@ func (t *Trimmer) Ask(class string) *agentv1.Problem {
 		return plan.Problem(plan.NotFound, "there is no thin pool here")
 	}
 	for _, g := range groups {
-		if why := t.cfg.unfit(g, plan.FullMetadata); why != "" {
+		if why := t.unfit(g); why != "" {
 			return plan.Problem("PoolUnfit", "class %s is not trimmed: %s", g.Class, why)
 		}
 	}
@@ -129,12 +143,12 @@ func (t *Trimmer) Tend() {
 		id := slices.Concat(t.asked[:min(len(t.asked), 1)], t.due)[0]
 		v := t.cfg.Inventory.Volume(id)
 		if v != nil && mountable(v.Group, v.Volume) && (asked || t.interval(v.Group) > 0) {
-			why := t.cfg.unfit(v.Group, plan.FullMetadata)
+			why := t.unfit(v.Group)
 			if why == "" {
 				t.trim(v, asked)
 				return
 			} else if asked {
-				t.failures[id] = errors.New(why)
+				t.failures[id] = failure{errors.New(why), asked}
 			}
 		}
 		t.dequeue(id, asked)
@@ -144,7 +158,10 @@ func (t *Trimmer) Tend() {
 // check queues the volumes whose turn has come.
 func (t *Trimmer) check(now time.Time) {
 	maps.DeleteFunc(t.last, func(id string, _ time.Time) bool { return t.cfg.Inventory.Volume(id) == nil })
-	maps.DeleteFunc(t.failures, func(id string, _ error) bool { return t.cfg.Inventory.Volume(id) == nil })
+	maps.DeleteFunc(t.failures, func(id string, f failure) bool {
+		v := t.cfg.Inventory.Volume(id)
+		return v == nil || !f.asked && v.Group.Config.GetTrimSeconds() == 0 // No later trim would end the warning.
+	})
 	for _, g := range t.cfg.pools() {
 		interval := t.interval(g)
 		for _, v := range g.Volumes {
@@ -195,7 +212,7 @@ func (t *Trimmer) trim(v *inventory.Volume, asked bool) {
 			case errors.Is(err, csinode.ErrNothingToTrim):
 			case err != nil:
 				t.cfg.Logger.Warn("cannot trim a volume", "volume", id, "error", err)
-				t.failures[id] = err
+				t.failures[id] = failure{err, asked}
 			default:
 				t.cfg.Logger.Info("trimmed a volume", "volume", id, "took", time.Since(start))
 				if t.trimmedAt[uuid] = time.Now(); asked {
@@ -236,7 +253,7 @@ func (t *Trimmer) Describe(uuid string, status *v1.PoolStatus) {
 	if len(failed) == 0 {
 		return
 	}
-	message := fmt.Sprintf("the last trim of volume %s failed: %v", t.in(uuid, failed[0]).Tags.Identity.GetName(), t.failures[failed[0]])
+	message := fmt.Sprintf("the last trim of volume %s failed: %v", t.in(uuid, failed[0]).Tags.Identity.GetName(), t.failures[failed[0]].err)
 	if len(failed) > 1 {
 		message = fmt.Sprintf("%d volumes were not trimmed; %s", len(failed), message)
 	}
