@@ -15,39 +15,29 @@ const (
 	// The garbage of an idle program may be idlePercent of its live heap, or leastGarbage bytes.
 	idlePercent  = 10
 	leastGarbage = 512 << 10
-	// largeHeap is the size, with the stacks, from which a busy program's garbage stops growing with its heap.
-	largeHeap = 256 << 20
 	// idleInterval is the least time between two collections of a program that counts as idle.
 	idleInterval = 5 * time.Second
 )
 
 // ShrinkWhenIdle keeps the heap close to what is live while the program allocates little, until
 // ctx ends. Go lets a heap grow to twice that however slowly it fills. A busy program has GOGC
-// as it was set, unless its heap is large. It sets the whole process's collector: call it from main.
+// as it was set, and so is no slower. It sets the whole process's collector: call it from main.
 func ShrinkWhenIdle(ctx context.Context) { shrinkWhenIdle(ctx, idleInterval) }
 
 func shrinkWhenIdle(ctx context.Context, interval time.Duration) {
 	busyPercent := int(read("/gc/gogc:percent")) // Off is -1.
-	defer debug.SetGCPercent(busyPercent)
-	for busyPercent > idlePercent && awaitIdle(ctx, interval, busyPercent) {
+	for busyPercent > idlePercent && awaitIdle(ctx, interval) {
 		debug.FreeOSMemory()
 		debug.SetGCPercent(min(busyPercent, max(idlePercent, int(100*leastGarbage/live()))))
 		awaitBusy(ctx, interval)
+		debug.SetGCPercent(busyPercent)
 	}
 }
 
-// whileBusy lowers GOGC for a large heap, to a third at the least. The garbage of a burst's last
-// cycle leaves holes between the objects that stay, and those cannot be given back afterwards.
-func whileBusy(percent int, size uint64) int {
-	return max(percent/3, int(uint64(percent)*largeHeap/max(size, largeHeap)))
-}
-
-// awaitIdle paces a busy program until an interval would have needed no collection of an idle one.
-// It reports whether ctx is still live.
-func awaitIdle(ctx context.Context, interval time.Duration, busyPercent int) bool {
+// awaitIdle waits for an interval that would have needed no collection of an idle program. It reports whether ctx is still live.
+func awaitIdle(ctx context.Context, interval time.Duration) bool {
 	const allocated = "/gc/heap/allocs:bytes"
 	for {
-		debug.SetGCPercent(whileBusy(busyPercent, live()+read("/gc/scan/stack:bytes")))
 		before := read(allocated)
 		if retry.Sleep(ctx, interval) != nil {
 			return false

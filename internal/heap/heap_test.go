@@ -49,11 +49,3 @@ func TestACollectorThatIsOffStaysOff(t *testing.T) {
 		t.Errorf("it ran on (%v), and left GOGC at %d", ctx.Err(), percent())
 	}
 }
-
-func TestALargeBusyHeapHasNoMoreGarbageThanASmallerOne(t *testing.T) {
-	for size, want := range map[uint64]int{0: 100, largeHeap: 100, 2 * largeHeap: 50, 100 * largeHeap: 33} {
-		if got := whileBusy(100, size); got != want {
-			t.Errorf("GOGC is %d for %d bytes, want %d", got, size, want)
-		}
-	}
-}
