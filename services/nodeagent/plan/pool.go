@@ -81,9 +81,9 @@ func (g *Group) buildPool(in Input) []Step {
 		return nil
 	}
 	var steps []Step
-	if want := quantity.RoundUp(min(config.GetMetadataBytes(), maxPoolMetadata), vg.ExtentSize); want > max(pool.MetadataSize, g.largestMetadata()) {
+	if want := quantity.RoundUp(min(config.GetMetadataBytes(), maxPoolMetadata), vg.ExtentSize); want > max(pool.MetadataSize, g.repairSpace().largestMetadata(pool)) {
 		steps = []Step{{Name: "grow the pool's metadata", Problem: Problem(NoSpace, "the metadata of thin pool %s/%s cannot grow to %s: with room for its repair, it can have %s; add a disk",
-			vg.Name, pool.Name, quantity.Format(want), quantity.Format(g.largestMetadata()))}}
+			vg.Name, pool.Name, quantity.Format(want), quantity.Format(g.repairSpace().largestMetadata(pool)))}}
 	} else {
 		steps = g.extendMetadata(want)
 	}
@@ -94,7 +94,7 @@ func (g *Group) buildPool(in Input) []Step {
 
 // unused returns how many bytes the pool's data leaves free: the spare space, which may be the room for repairing this much metadata.
 func (g *Group) unused(metadata int64) int64 {
-	return max(g.Config.GetSpareBytes(), g.forMetadata(metadata))
+	return max(g.Config.GetSpareBytes(), g.repairSpace().forMetadata(metadata))
 }
 
 // growable reports whether lvm2 can grow the pool without checking it, or sending it queued messages.
@@ -115,7 +115,7 @@ func (g *Group) rescuePool() []Step {
 	}
 	var steps []Step
 	if pool.MetadataPercent >= GrowMetadata {
-		steps = g.extendMetadata(min(2*pool.MetadataSize, g.largestMetadata()))
+		steps = g.extendMetadata(min(2*pool.MetadataSize, g.repairSpace().largestMetadata(pool)))
 	}
 	if pool.DataPercent >= GrowData {
 		steps = append(steps, g.extendData(min(max(pool.Size/4, g.stripe()), g.rescueRoom()))...)
@@ -126,7 +126,7 @@ func (g *Group) rescuePool() []Step {
 // rescueRoom is how far a filling pool can grow. Its metadata must be able to double, and then to be repaired.
 func (g *Group) rescueRoom() int64 {
 	metadata := g.Pool.MetadataSize
-	return g.Room() - max(g.Config.GetSpareBytes()+metadata*g.Layout().DataStripes(), g.forMetadata(3*metadata))
+	return g.Room() - max(g.Config.GetSpareBytes()+metadata*g.Layout().DataStripes(), g.repairSpace().forMetadata(3*metadata))
 }
 
 // PoolHeadroom returns how much can be written to the pool before it is FullData percent full, with all that it would grow by.

@@ -11,23 +11,31 @@ import (
 
 // A repair builds a second copy of a pool's metadata, so a pool never grows into the room for one.
 
-// spare returns the empty volume that lvm2 adds for a repair when a pool's metadata grows, or nil.
-// In the user's volume group it may be there for another pool, and so does not count.
-func (g *Group) spare() *lvm.LV {
+// repairSpace is a volume group as a repair of its pool would find it.
+type repairSpace struct {
+	vg             *lvm.VG
+	data, metadata lvm.Layout
+	// spare is the empty volume that lvm2 adds for a repair when a pool's metadata grows, or nil.
+	// In the user's volume group it may be there for another pool, and so does not count.
+	spare *lvm.LV
+}
+
+func (g *Group) repairSpace() repairSpace {
+	r := repairSpace{vg: g.VG, data: g.Layout(), metadata: g.metadataLayout()}
 	if i := slices.IndexFunc(g.VG.LVs, (*lvm.LV).IsSpare); i >= 0 && !g.Existing {
-		return g.VG.LVs[i]
+		r.spare = g.VG.LVs[i]
 	}
-	return nil
+	return r
 }
 
 // freed returns the volume group's disks as they would be without the spare and without a repair's unfinished work.
-func (g *Group) freed() *lvm.VG {
-	vg, spare := &lvm.VG{ExtentSize: g.VG.ExtentSize}, g.spare()
-	for _, pv := range g.VG.PVs {
+func (r repairSpace) freed() *lvm.VG {
+	vg := &lvm.VG{ExtentSize: r.vg.ExtentSize}
+	for _, pv := range r.vg.PVs {
 		vg.PVs = append(vg.PVs, new(*pv))
 	}
-	for _, lv := range g.VG.LVs {
-		if lv == spare || lv.Unfinished() {
+	for _, lv := range r.vg.LVs {
+		if lv == r.spare || lv.Unfinished() {
 			for _, pv := range vg.PVs {
 				pv.Free += lv.BytesOn(pv.UUID)
 			}
@@ -36,33 +44,33 @@ func (g *Group) freed() *lvm.VG {
 	return vg
 }
 
-// repairRoom returns the size of the largest metadata that a repair could build now.
-func (g *Group) repairRoom() int64 {
-	free := room(g.freed(), g.metadataLayout())
-	if lvm.IsRAID(g.metadataLayout().Type) {
-		free -= g.VG.ExtentSize
+// room returns the size of the largest metadata that a repair could build now.
+func (r repairSpace) room() int64 {
+	free := room(r.freed(), r.metadata)
+	if lvm.IsRAID(r.metadata.Type) {
+		free -= r.vg.ExtentSize
 	}
 	return max(free, 0)
 }
 
 // forMetadata returns how many bytes the pool's data must leave free, so that this much metadata still fits.
-func (g *Group) forMetadata(size int64) int64 {
-	if lvm.IsRAID(g.Layout().Type) {
-		return (size + g.VG.ExtentSize) * g.Layout().DataStripes()
+func (r repairSpace) forMetadata(size int64) int64 {
+	if lvm.IsRAID(r.data.Type) {
+		return (size + r.vg.ExtentSize) * r.data.DataStripes()
 	}
-	if spare := g.spare(); spare != nil {
-		size -= spare.Size
+	if r.spare != nil {
+		size -= r.spare.Size
 	}
 	return max(size, 0)
 }
 
 // largestMetadata returns the size that the pool's metadata can grow to and still be repaired.
 // A pool that has no room for a repair as it is has nothing to lose, and may take what there is.
-func (g *Group) largestMetadata() int64 {
-	size, repair := g.Pool.MetadataSize, g.repairRoom()
-	largest := size + room(g.VG, g.metadataLayout())
+func (r repairSpace) largestMetadata(pool *lvm.LV) int64 {
+	size, repair := pool.MetadataSize, r.room()
+	largest := size + room(r.vg, r.metadata)
 	if repair >= size {
-		largest = min(largest, (size+repair)/2/g.VG.ExtentSize*g.VG.ExtentSize)
+		largest = min(largest, (size+repair)/2/r.vg.ExtentSize*r.vg.ExtentSize)
 	}
 	return min(largest, maxPoolMetadata)
 }
@@ -80,7 +88,7 @@ func (g *Group) PlanRepair(node Node, id string) (create lvm.Create, spare *lvm.
 		return create, nil, Problem("DiskMissing", "thin pool %s/%s is not repaired while a disk is missing; put the disk back or replace it first", vg.Name, pool.Name)
 	case vg.Moving() != nil:
 		return create, nil, Problem("Moving", "thin pool %s/%s is not repaired while extents are being moved; wait for that to end", vg.Name, pool.Name)
-	case g.repairRoom() < pool.MetadataSize:
+	case g.repairSpace().room() < pool.MetadataSize:
 		wayOut := "add a disk to the class"
 		for _, lv := range vg.LVs {
 			if !lv.Hidden && !lv.Unfinished() && tags.DecodeLV(lv.Tags).Role == tags.RolePoolMetadata {
@@ -88,10 +96,10 @@ func (g *Group) PlanRepair(node Node, id string) (create lvm.Create, spare *lvm.
 			}
 		}
 		return create, nil, Problem(NoSpace, "the repair of thin pool %s/%s needs %s for new metadata, and %s is free; %s",
-			vg.Name, pool.Name, quantity.Format(pool.MetadataSize), quantity.Format(g.repairRoom()), wayOut)
+			vg.Name, pool.Name, quantity.Format(pool.MetadataSize), quantity.Format(g.repairSpace().room()), wayOut)
 	}
 	own := tags.LV{Cluster: node.Cluster, Node: g.NodeTag(node), Class: g.Class, Role: tags.RolePoolMetadata, Repair: id}
-	pvs, _ := Place(g.freed(), g.metadataLayout(), pool.MetadataSize)
+	pvs, _ := Place(g.repairSpace().freed(), g.metadataLayout(), pool.MetadataSize)
 	create = lvm.Create{VG: vg.Name, Name: lvm.RepairName(pool, id), Tags: own.Encode(), Size: pool.MetadataSize, Layout: g.metadataLayout(), Paths: Paths(pvs)}
-	return create, g.spare(), nil
+	return create, g.repairSpace().spare, nil
 }
