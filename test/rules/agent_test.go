@@ -9,6 +9,7 @@ func TestAgentLayers(t *testing.T) {
 		"metrics":   nil,
 		"jobs":      nil,
 		"lvmconf":   nil,
+		"damage":    nil,
 		"process":   nil,
 		"segments":  nil,
 		"iostat":    nil,
@@ -27,4 +28,15 @@ func TestAgentLayers(t *testing.T) {
 		"orders":    {"backups", "copier", "transfers", "executor", "inventory", "jobs", "metrics", "pools", "session", "usage"},
 	}
 	checkLayers(t, internal, layers, "./services/nodeagent/engine", "./services/nodeagent/uplink", "./services/nodeagent/linuxhost", "./services/nodeagent/simhost")
+}
+
+// TestCSINodeLayers does the same for the packages that only csinode uses.
+func TestCSINodeLayers(t *testing.T) {
+	checkLayers(t, "./services/nodeagent/csinode/internal", map[string][]string{
+		"content":    nil,
+		"kernelfs":   nil,
+		"mountpoint": nil,
+		"naming":     nil,
+		"faults":     {"kernelfs"},
+	}, "./services/nodeagent/engine", "./services/nodeagent/lvm")
 }

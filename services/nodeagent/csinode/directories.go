@@ -12,6 +12,7 @@ import (
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	mountv1 "github.com/lvmplane/lvmplane/gen/lvmplane/mount/v1"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/faults"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/kernelfs"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/mountpoint"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/iolimit"
@@ -143,8 +144,8 @@ func checkShareable(a access, p presence) error {
 	if m.Node {
 		return nil
 	}
-	if state := kernelfs.Examine(m); hasFailed(state, m.ReadOnly()) {
-		return refuse(codes.FailedPrecondition, "its file system at %s %s; unmount it everywhere, and mount it again", m.Path, symptom(state))
+	if state := kernelfs.Examine(m); faults.HasFailed(state, m.ReadOnly()) {
+		return refuse(codes.FailedPrecondition, "its file system at %s %s; unmount it everywhere, and mount it again", m.Path, faults.Symptom(state))
 	}
 	return nil
 }

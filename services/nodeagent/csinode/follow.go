@@ -55,7 +55,7 @@ func (f *fills) keep(ids map[string]bool) {
 // not all. It leaves one that has errors, and one that is not for Kubernetes: someone may have mounted that by hand.
 // The caller has the volume's operation.
 func (s *Server) follow(v Volume, p presence) (filled int64) {
-	fit := s.faults.get(v.id()) == nil && slices.ContainsFunc(p.mounts, func(m mounts.Mount) bool { return !m.ReadOnly() })
+	fit := s.faults.Get(v.id()) == nil && slices.ContainsFunc(p.mounts, func(m mounts.Mount) bool { return !m.ReadOnly() })
 	s.fills.with(v.id(), func(f *fill) {
 		filled = f.bytes
 		ours := f.named || v.LV.GetIdentity().GetClaim().GetName() != ""

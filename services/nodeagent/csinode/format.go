@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/blockdev"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/filesystem"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/content"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/kernelfs"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/luks"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/fingerprint"
@@ -21,22 +21,6 @@ import (
 
 // This file stages a volume that no pod has had. It holds the only code that formats,
 // which takes both a stage of fresh or formatting, and a volume that holds no data.
-
-// content is what a volume holds that no pod has had.
-type content int
-
-const (
-	// contentNone is a thin volume without blocks, or a thick one that reads as zeros.
-	contentNone content = iota
-	// contentLeftover is what earlier users of its extents, or an unfinished format, left.
-	contentLeftover
-	// contentData was written to this volume, by someone who activated it by hand.
-	contentData
-	// contentMixed is data, with signatures that may be leftovers.
-	contentMixed
-	// contentUnknown may be data or leftovers: the volume has no fingerprint.
-	contentUnknown
-)
 
 // isNew reports whether no pod has had the volume.
 func (v Volume) isNew() bool {
@@ -60,13 +44,13 @@ func (s *Server) stageNew(ctx context.Context, st staging) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("find out whether it holds data: %w", err)
-	case holds == contentData, holds == contentNone && raw:
+	case holds == content.Data, holds == content.None && raw:
 		return s.stageData(ctx, st, device)
-	case holds == contentNone, holds == contentLeftover:
-		return s.format(ctx, st, device, holds == contentLeftover)
+	case holds == content.None, holds == content.Leftover:
+		return s.format(ctx, st, device, holds == content.Leftover)
 	}
 	found, err := filesystem.Probe(ctx, device.Path())
-	if err == nil && raw && (holds == contentMixed || found.Type == "") {
+	if err == nil && raw && (holds == content.Mixed || found.Type == "") {
 		return s.stageData(ctx, st, device)
 	}
 	what := "bytes with no signature"
@@ -81,57 +65,15 @@ func (s *Server) stageNew(ctx context.Context, st staging) error {
 }
 
 // inspect finds out what an active volume holds.
-func (s *Server) inspect(ctx context.Context, st staging, device blockdev.Device) (content, error) {
-	holds, err := inspectBlocks(ctx, st.Volume, device)
-	if err != nil || holds == contentNone || holds == contentLeftover || st.LV.GetStage() == agentv1.Stage_STAGE_FRESH {
+func (s *Server) inspect(ctx context.Context, st staging, device blockdev.Device) (content.Kind, error) {
+	holds, err := content.Inspect(ctx, device, st.LV.GetThin(), fingerprint.Fingerprint(st.Fingerprint))
+	if err != nil || holds == content.None || holds == content.Leftover || st.LV.GetStage() == agentv1.Stage_STAGE_FRESH {
 		return holds, err
 	}
 	if unfinished, err := s.isUnfinished(ctx, st, device); err != nil || !unfinished {
 		return holds, err
 	}
-	return contentLeftover, nil
-}
-
-// inspectBlocks finds out whether a volume has been written to since it was made.
-func inspectBlocks(ctx context.Context, v Volume, device blockdev.Device) (content, error) {
-	if v.LV.GetThin() && v.Fingerprint == "" { // one that was thick has brought its extents' old bytes along
-		return inspectThin(ctx, device)
-	}
-	size, err := device.Size()
-	if err != nil {
-		return contentUnknown, err
-	}
-	then := fingerprint.Fingerprint(v.Fingerprint)
-	now, err := fingerprint.Take(device.Path(), 0, cmp.Or(then.Size(), size))
-	switch {
-	case err != nil:
-		return contentUnknown, err
-	case now.Zeros() && (now == then || then.Size() == 0):
-		return contentNone, nil
-	case now == then:
-		return contentLeftover, nil
-	case then.Zeros():
-		return contentData, nil
-	case then.Size() > 0:
-		return contentMixed, nil
-	}
-	return contentUnknown, nil
-}
-
-// inspectThin asks the pool, which knows of every write.
-func inspectThin(ctx context.Context, device blockdev.Device) (content, error) {
-	out, err := tool.Run(ctx, "dmsetup", "status", "--", device.MappedName())
-	if err != nil {
-		return contentUnknown, err
-	}
-	// The start, the length, the target, the mapped sectors and the highest of them.
-	switch fields := strings.Fields(out); {
-	case len(fields) != 5 || fields[2] != "thin":
-		return contentUnknown, fmt.Errorf("its thin device has the status %q", strings.TrimSpace(out))
-	case fields[3] == "0":
-		return contentNone, nil
-	}
-	return contentData, nil
+	return content.Leftover, nil
 }
 
 // isUnfinished reports whether a volume holds no more than an interrupted format can leave.

@@ -103,7 +103,7 @@ func (s *Server) problems(ctx context.Context, id string, paths ...string) ([]*v
 	if err != nil {
 		return nil, err
 	}
-	return []*v1.Health{current.LV.GetHealth(), current.GroupHealth, s.faults.get(id)}, nil
+	return []*v1.Health{current.LV.GetHealth(), current.GroupHealth, s.faults.Get(id)}, nil
 }
 
 // isMountedAt reports whether a volume that the agent cannot find is still at one of the paths.

@@ -16,6 +16,7 @@ import (
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/faults"
 )
 
 // reporter keeps what it is told of an agent's volumes.
@@ -40,7 +41,7 @@ func TestAFailedStageIsReportedUntilTheVolumeIsGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := newAgent()
 		a.stateDir = t.TempDir()
-		if err := os.WriteFile(filepath.Join(a.stateDir, faultsFile), []byte("{damaged"), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(a.stateDir, faults.File), []byte("{damaged"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		a.activate = func(string) error { return errors.New("lvm failed") }
@@ -69,7 +70,7 @@ func TestAFailedStageIsReportedUntilTheVolumeIsGone(t *testing.T) {
 				t.Errorf("the agent was told %v, want %q for one volume", r.told, want)
 			}
 		}
-		wantTold(reasonStageFailed)
+		wantTold(faults.ReasonStageFailed)
 		a.mu.Lock()
 		delete(a.volumes, "broken")
 		a.mu.Unlock()

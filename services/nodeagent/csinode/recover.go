@@ -9,6 +9,7 @@ import (
 
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/blockdev"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/filesystem"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/faults"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/kernelfs"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/mounts"
 	"github.com/lvmplane/lvmplane/services/nodeagent/tool"
@@ -16,17 +17,11 @@ import (
 
 // This file keeps a file system that has failed from the next pod.
 
-// hasFailed reports whether a file system must be mounted again before a pod gets it. One
-// with errors that is staged read-only cannot be checked, and is how its files are rescued.
-func hasFailed(state kernelfs.State, readOnly bool) bool {
-	return state > kernelfs.NeedsCheck || state == kernelfs.NeedsCheck && !readOnly
-}
-
 // checkUnpublished fails if a pod still has a failed file system, which keeps it from being mounted again.
 func checkUnpublished(p presence, staged mounts.Mount, state kernelfs.State) error {
 	if other, ok := p.elsewhere(staged.Path); ok {
 		return refuse(codes.FailedPrecondition, "its file system %s, and cannot be recovered while it is published at %s: stop the pods that use it",
-			symptom(state), other.Path)
+			faults.Symptom(state), other.Path)
 	}
 	return nil
 }
@@ -50,11 +45,11 @@ func (s *Server) mountChecked(ctx context.Context, st staging, fsType string, de
 		}
 		state, err = s.mountAndExamine(st, fsType, device)
 	}
-	if err != nil || !hasFailed(state, st.readOnly()) {
+	if err != nil || !faults.HasFailed(state, st.readOnly()) {
 		return err
 	}
 	return errors.Join(refuse(codes.FailedPrecondition,
-		"its file system %s although it was mounted again: check the volume's disks, and whether a container still has it mounted", symptom(state)),
+		"its file system %s although it was mounted again: check the volume's disks, and whether a container still has it mounted", faults.Symptom(state)),
 		s.mounter.Unmount(st.path))
 }
 
@@ -82,20 +77,20 @@ func (s *Server) recoverStaged(ctx context.Context, st staging, p presence) (pre
 			return p, nil
 		}
 		state := kernelfs.Examine(m)
-		if !hasFailed(state, m.ReadOnly()) {
+		if !faults.HasFailed(state, m.ReadOnly()) {
 			return p, nil
 		}
-		s.faults.set(st.id(), healthOf(state))
+		s.faults.Set(st.id(), faults.HealthOf(state))
 		if err := checkUnpublished(p, m, state); err != nil {
 			return p, err
 		}
-		s.cfg.Logger.Warn("mounting a failed file system again", "volume", st.id(), "symptom", symptom(state))
-		s.faults.beginRecovery(st.id(), stagingMount{Path: st.path, Device: m.Device, FSType: m.FSType, ReadOnly: m.ReadOnly()})
+		s.cfg.Logger.Warn("mounting a failed file system again", "volume", st.id(), "symptom", faults.Symptom(state))
+		s.faults.BeginRecovery(st.id(), faults.StagingMount{Path: st.path, Device: m.Device, FSType: m.FSType, ReadOnly: m.ReadOnly()})
 		if err := s.unmount(st.id(), p, st.path); err != nil {
 			return p, err
 		}
 	}
-	staged, ok := s.faults.recovery(st.id())
+	staged, ok := s.faults.Recovery(st.id())
 	if !ok || staged.Path != st.path || staged.Device != p.data() {
 		return p, nil
 	}
@@ -103,7 +98,7 @@ func (s *Server) recoverStaged(ctx context.Context, st staging, p presence) (pre
 		st.options = append(st.options, "ro")
 	}
 	err := s.mountChecked(ctx, st, staged.FSType, p.data())
-	s.noteStage(st.Volume, err)
+	s.faults.NoteStage(st.id(), err, st.LV.GetHealth(), st.GroupHealth)
 	if err != nil {
 		return p, fmt.Errorf("recover its failed file system: %w", err)
 	}

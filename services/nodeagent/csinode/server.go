@@ -17,6 +17,7 @@ import (
 	mountv1 "github.com/lvmplane/lvmplane/gen/lvmplane/mount/v1"
 	"github.com/lvmplane/lvmplane/internal/csiplugin"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/filesystem"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/faults"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/luks"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/mounts"
 )
@@ -39,7 +40,7 @@ type Server struct {
 	mounter *mounts.Mounter
 	crypt   *luks.Crypt
 	mkfs    filesystem.Maker
-	faults  *faults
+	faults  *faults.Table
 	fills   fills
 
 	// life ends with Close. Work runs under it, and not under its caller's context.
@@ -65,7 +66,7 @@ func New(cfg Config) *Server {
 	cfg.CgroupRoot = cmp.Or(cfg.CgroupRoot, "/sys/fs/cgroup")
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	s := &Server{cfg: cfg, mounter: mounts.NewMounter(), crypt: luks.New(), faults: newFaults(cfg), running: map[string]*operation{}, trims: map[string]func(){}}
+	s := &Server{cfg: cfg, mounter: mounts.NewMounter(), crypt: luks.New(), faults: faults.New(cfg.Reporter, cfg.StateDir, cfg.Logger), running: map[string]*operation{}, trims: map[string]func(){}}
 	s.life, s.stop = context.WithCancel(context.Background())
 	return s
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/blockdev"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/filesystem"
+	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/faults"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/kernelfs"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/internal/mountpoint"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode/luks"
@@ -68,10 +69,10 @@ func (s *Server) stage(ctx context.Context, st staging, p presence) error {
 		if p.owns(m) && !m.Node && !st.block {
 			state = kernelfs.Examine(m)
 		}
-		if !hasFailed(state, st.readOnly()) {
+		if !faults.HasFailed(state, st.readOnly()) {
 			return s.restage(ctx, st, p, m)
 		}
-		s.faults.set(st.id(), healthOf(state))
+		s.faults.Set(st.id(), faults.HealthOf(state))
 		if err := checkUnpublished(p, m, state); err != nil {
 			return err
 		}
@@ -92,7 +93,7 @@ func (s *Server) stage(ctx context.Context, st staging, p presence) error {
 	}
 
 	err := s.attach(ctx, st)
-	s.noteStage(st.Volume, err)
+	s.faults.NoteStage(st.id(), err, st.LV.GetHealth(), st.GroupHealth)
 	if err != nil {
 		// Kubelet does not unstage what failed to stage.
 		if undoErr := s.undoStage(ctx, st); undoErr != nil {
@@ -215,7 +216,7 @@ func (st staging) expect(ctx context.Context, device blockdev.Device, want strin
 	err = refuse(codes.FailedPrecondition, "%s; it will not be formatted. %s or, for an empty volume, delete it and make another", problem, way)
 	// The volume is not at fault if the caller asks for another file system than it was made for.
 	if made := st.LV.GetIdentity().GetFsType(); want != luks.Signature && isSupported(found.Type) && want != made {
-		return found, mistake{err}
+		return found, faults.Mistake(err)
 	}
 	return found, err
 }
@@ -235,7 +236,7 @@ func (s *Server) unlock(ctx context.Context, st staging, lv blockdev.Device) (bl
 	name := mappingName(st.id())
 	err := s.crypt.Open(ctx, lv.Path(), name, st.passphrase, st.LV.GetThin())
 	if errors.Is(err, luks.ErrWrongKey) {
-		return "", mistake{refuse(codes.PermissionDenied, "%v; nothing was changed. A copy has the passphrase of its source", err)}
+		return "", faults.Mistake(refuse(codes.PermissionDenied, "%v; nothing was changed. A copy has the passphrase of its source", err))
 	} else if err != nil {
 		return "", err
 	}
@@ -251,7 +252,7 @@ func (s *Server) mount(st staging, fsType string, device blockdev.Device) error 
 	// The options are at fault if it mounts without them. That replays its log, which a read-only caller may not want.
 	if err != nil && len(st.options) > 0 && !st.readOnly() {
 		if _, plainErr := kernelfs.HasFiles(device.Path(), fsType); plainErr == nil {
-			return mistake{err}
+			return faults.Mistake(err)
 		}
 	}
 	return err

@@ -66,7 +66,7 @@ func (s *Server) beginTrim(ctx context.Context, v Volume, stop func()) (path str
 		return "", ErrNothingToTrim
 	}
 	// A file system that has errors may be wrong about what is free.
-	if finding := s.faults.get(v.id()); finding != nil {
+	if finding := s.faults.Get(v.id()); finding != nil {
 		return "", errors.New(finding.GetMessage())
 	}
 	s.mu.Lock()

@@ -63,8 +63,8 @@ func (s *Server) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolu
 
 // noteUnstaged drops the findings that ended with a volume's mount.
 func (s *Server) noteUnstaged(id string, v Volume) {
-	s.faults.endRecovery(id)
-	if v.LV != nil && s.faults.get(id) != nil {
+	s.faults.EndRecovery(id)
+	if v.LV != nil && s.faults.Get(id) != nil {
 		s.refresh(v)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lvmplane/lvmplane/services/nodeagent/internal/damage"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/lvmconf"
 )
 
@@ -42,7 +43,7 @@ type Runner struct {
 	files     *lvmconf.Files
 	host      *hostState
 	ids       *systemIDs
-	failures  *writeFailures
+	failures  *damage.Writes
 	// smallRoom is how far the largest metadata can grow before it needs the large buffer.
 	smallRoom atomic.Int64
 	// changing counts the processes that must not be killed.
@@ -59,7 +60,7 @@ func NewRunner(options Options) *Runner {
 	}
 	return &Runner{
 		options: options, preparing: make(chan struct{}, 1), files: &lvmconf.Files{}, host: &hostState{unlisted: map[string]bool{}},
-		ids: &systemIDs{former: map[string]string{}}, failures: &writeFailures{sequence: map[string]int64{}},
+		ids: &systemIDs{former: map[string]string{}}, failures: damage.NewWrites(),
 	}
 }
 
@@ -79,7 +80,7 @@ func (r *Runner) Report(ctx context.Context, devices []string) (*Report, error) 
 	if err != nil {
 		return nil, err
 	}
-	r.failures.mark(report)
+	report.markUnwritable(r.failures)
 	report.Warnings = slices.Concat(r.checkHost(ctx, report), r.formerIDWarnings(report))
 	var largest int64
 	for _, vg := range report.VGs {
@@ -129,7 +130,9 @@ func (r *Runner) Do(ctx context.Context, devices []string, command Command) erro
 	small := r.smallRoom.Add(-metadataStep) > 0 && !move // which runs while the metadata grows
 	out, err := r.run(ctx, call{args: args, devices: devices, interruptible: move, small: small})
 	if err != nil {
-		r.failures.note(err)
+		if failure, ok := errors.AsType[*Error](err); ok {
+			r.failures.Note(failure.Message)
+		}
 		return err
 	}
 	if b, ok := command.(Batch); ok {
