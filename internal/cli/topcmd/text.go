@@ -11,6 +11,7 @@ import (
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/cli/render"
+	"github.com/lvmplane/lvmplane/internal/cli/view"
 	"github.com/lvmplane/lvmplane/internal/quantity"
 )
 
@@ -35,7 +36,7 @@ func (t *top) table(sample *v1.SampleIoResponse) string {
 	for _, v := range sample.GetVolumes() {
 		name := v.GetName()
 		if claim := v.GetClaim(); claim.GetName() != "" {
-			name = claim.GetNamespace() + "/" + claim.GetName()
+			name = view.ClaimName(claim)
 		}
 		read, write := v.GetRates().GetRead(), v.GetRates().GetWrite()
 		add([]string{

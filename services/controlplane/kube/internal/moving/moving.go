@@ -179,30 +179,30 @@ func destination(op *v1.Operation) string {
 	return ""
 }
 
-// track returns what this term has done about an operation, or nil for one that had finished before it.
-func (c *Controller) track(op *v1.Operation) *progress {
+// track returns an operation, and what this term has done about it. Both are nil for one that is gone, or had finished before the term.
+func (c *Controller) track(ctx context.Context, id string) (*v1.Operation, *progress, error) {
+	answer, err := c.leader.GetOperation(ctx, &v1.GetOperationRequest{Id: id})
+	if connect.CodeOf(err) == connect.CodeNotFound {
+		delete(c.tracked, id)
+		return nil, nil, nil
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	op := answer.GetOperation()
 	if op.GetFinishTime() != nil && op.GetFinishTime().AsTime().Before(c.started.Truncate(time.Second)) {
-		return nil
+		return nil, nil, nil
 	}
 	if c.tracked[op.GetId()] == nil {
 		c.tracked[op.GetId()] = &progress{}
 	}
-	return c.tracked[op.GetId()]
+	return op, c.tracked[op.GetId()], nil
 }
 
 func (c *Controller) reconcileMove(ctx context.Context, id string) error {
-	answer, err := c.leader.GetOperation(ctx, &v1.GetOperationRequest{Id: id})
-	if connect.CodeOf(err) == connect.CodeNotFound {
-		delete(c.tracked, id)
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	op := answer.GetOperation()
-	progress := c.track(op)
+	op, progress, err := c.track(ctx, id)
 	if progress == nil {
-		return nil
+		return err
 	}
 	c.announce(op, progress)
 	node := destination(op)

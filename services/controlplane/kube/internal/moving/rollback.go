@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"connectrpc.com/connect"
 	corev1 "k8s.io/api/core/v1"
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
@@ -41,18 +40,9 @@ func restarts(op *v1.Operation) bool {
 }
 
 func (c *Controller) reconcileRollback(ctx context.Context, id string) error {
-	answer, err := c.leader.GetOperation(ctx, &v1.GetOperationRequest{Id: id})
-	if connect.CodeOf(err) == connect.CodeNotFound {
-		delete(c.tracked, id)
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	op := answer.GetOperation()
-	progress := c.track(op)
+	op, progress, err := c.track(ctx, id)
 	if progress == nil {
-		return nil
+		return err
 	}
 	c.announceRollback(op, progress)
 	if !restarts(op) {
