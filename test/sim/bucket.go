@@ -82,7 +82,7 @@ func (b *bucket) stores() []*v1.BackupStore {
 func (b *bucket) Remove(ctx context.Context, name string) error {
 	err := b.Bucket.Remove(ctx, name)
 	if err == nil {
-		b.w.do(func() { b.w.checkRemoval(name) })
+		b.w.do(func() { b.w.backupChecks.checkRemoval(name) })
 	}
 	return err
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/simhost"
 )
 
-// This file checks promise 12: a backup that has been Ready gives the bytes of its instant, until somebody asks to delete it.
+// backupChecker checks promise 12: a backup that has been Ready gives the bytes of its instant, until somebody asks to delete it.
+type backupChecker struct{ *world }
 
 // savedVolume is all about one backup.
 type savedVolume struct {
@@ -42,7 +43,7 @@ func recordsIn(values map[string][]byte, prefix string) *records.Set {
 }
 
 // recordBackups takes in the backups and the uploads of a commit, and describes them.
-func (w *world) recordBackups(ops []records.Op) (said []string) {
+func (w backupChecker) recordBackups(ops []records.Op) (said []string) {
 	written := map[string][]byte{}
 	for _, op := range ops {
 		if !op.Delete {
@@ -75,7 +76,7 @@ func (w *world) recordBackups(ops []records.Op) (said []string) {
 }
 
 // checkRemoval checks the backups that may have needed an object.
-func (w *world) checkRemoval(name string) {
+func (w backupChecker) checkRemoval(name string) {
 	w.note("the bucket loses %s", name)
 	w.Counts["removed object"]++
 	for _, b := range w.model.saved {
@@ -99,7 +100,7 @@ func (f *firstBlock) WriteAt(data []byte, offset int64) (int, error) {
 func (*firstBlock) Zero(context.Context, int64, int64) error { return nil }
 
 // contentsOf returns what a backup may hold. A volume that has been moved to a thick class has no snapshot that fixes its instant.
-func (w *world) contentsOf(b *savedVolume) []string {
+func (w backupChecker) contentsOf(b *savedVolume) []string {
 	if b.snapshot == "" {
 		return w.model.volumes[b.ref.Volume].written
 	}
@@ -107,7 +108,7 @@ func (w *world) contentsOf(b *savedVolume) []string {
 }
 
 // checkBackup reads a backup as a cluster would that has only the bucket.
-func (w *world) checkBackup(b *savedVolume, when string) {
+func (w backupChecker) checkBackup(b *savedVolume, when string) {
 	if !b.ready || b.condemned {
 		return
 	}
@@ -119,7 +120,7 @@ func (w *world) checkBackup(b *savedVolume, when string) {
 }
 
 // checkRestored checks a volume that has been made from a backup.
-func (w *world) checkRestored(v *volume, lv *simhost.Volume) {
+func (w backupChecker) checkRestored(v *volume, lv *simhost.Volume) {
 	b := w.model.backups[v.backup]
 	w.Counts["restored backup"]++
 	if want := w.contentsOf(b); !slices.Contains(want, lv.Content) || lv.Content != "" && lv.Stage < used {
@@ -128,7 +129,7 @@ func (w *world) checkRestored(v *volume, lv *simhost.Volume) {
 }
 
 // unsaved says how the backups on record are not those of the bucket, or what work on them is left.
-func (w *world) unsaved() string {
+func (w backupChecker) unsaved() string {
 	for _, op := range recordsIn(w.store.values, records.OperationKey("")).Operations {
 		if op.GetFinishTime() == nil && cmp.Or(op.GetBackUpVolume(), op.GetRestoreBackup(), op.GetDeleteBackup()) != nil {
 			return fmt.Sprintf("promise 12: an operation has not finished: %v", op)
@@ -150,7 +151,7 @@ func (w *world) unsaved() string {
 	return ""
 }
 
-func (w *world) inBucket(b *savedVolume) bool {
+func (w backupChecker) inBucket(b *savedVolume) bool {
 	refs, _ := theVault.store.List(context.WithValue(w.ctx, auditing{}, true)) // it cannot fail
 	return slices.Contains(refs, b.ref)
 }

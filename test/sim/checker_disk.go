@@ -43,7 +43,7 @@ func outcome(err error) string {
 func (w *world) checkVolumes(n *node) {
 	now := map[string]*simhost.Volume{}
 	live := n.host.Volumes()
-	w.checkRoles(n, live)
+	w.moveChecks.checkRoles(n, live)
 	for _, lv := range live {
 		switch v := w.model.volumes[lv.ID]; {
 		case lv.VGName == movedDisk:
@@ -81,11 +81,11 @@ func (w *world) checkMade(v *volume, lv *simhost.Volume) {
 	case v.made && !w.model.blind && v.given > 0:
 		w.broken(3, "%s, which a caller had been given, has been made again", v)
 	case v.backup != "":
-		w.checkRestored(v, lv)
+		w.backupChecks.checkRestored(v, lv)
 	case source == nil && lv.Content != "":
 		w.broken(9, "new volume %s holds %q", v, lv.Content)
 	case v.filled:
-		w.checkFilled(v, lv)
+		w.moveChecks.checkFilled(v, lv)
 	case v.source != "" && (source.disk == nil || lv.Content != source.disk.Content || lv.Stage < source.disk.Stage):
 		w.broken(3, "%s is not a copy of %s with its stage", v, source)
 	}
@@ -119,7 +119,7 @@ func (w *world) zeroed(n *node, z lvm.Zeroing, err error) {
 				w.broken(1, "%s zeroed %s as if it were free space", n.name, other)
 			}
 		}
-	case w.zeroedCopy(n, lv):
+	case w.moveChecks.zeroedCopy(n, lv):
 	case v == nil:
 		w.broken(1, "%s zeroed %s, which is not ours", n.name, lv.Name)
 	case err == nil && (v.disk.Stage != agentv1.Stage_STAGE_FRESH || v.content != ""):

@@ -133,7 +133,7 @@ func (c client) disagreement() string {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if why := cmp.Or(c.unsettled(), c.unsaved()); why != "" {
+	if why := cmp.Or(c.moveChecks.unsettled(), c.backupChecks.unsaved()); why != "" {
 		return why
 	}
 	var reserved, want int64

@@ -14,7 +14,8 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/tags"
 )
 
-// This file checks promise 11: a volume never has two live copies, and always has one whole copy with its latest write.
+// moveChecker checks promise 11: a volume never has two live copies, and always has one whole copy with its latest write.
+type moveChecker struct{ *world }
 
 // stepKey is a step of a transfer that has been on record.
 type stepKey struct {
@@ -38,7 +39,7 @@ func (w *world) unfinishedMoves() []*storev1.Operation {
 }
 
 // recordMoves takes in the moves of a commit, and describes them.
-func (w *world) recordMoves(ops []records.Op) (said []string) {
+func (w moveChecker) recordMoves(ops []records.Op) (said []string) {
 	written := map[string][]byte{}
 	for _, op := range ops {
 		if !op.Delete {
@@ -62,7 +63,7 @@ func (w *world) recordMoves(ops []records.Op) (said []string) {
 }
 
 // checkTransferOrder checks that an order follows from a step that its leader's incarnation has committed. It reports whether it is a transfer's.
-func (w *world) checkTransferOrder(l *link, order *agentv1.Order) bool {
+func (w moveChecker) checkTransferOrder(l *link, order *agentv1.Order) bool {
 	send, receive := order.GetSend(), order.GetReceive()
 	step := storev1.TransferStep_TRANSFER_STEP_COPYING
 	switch {
@@ -102,7 +103,7 @@ func describeOrder(order *agentv1.Order) string {
 }
 
 // checkRoles follows the volumes that a step on a node has sealed or made live, and the copies that it has removed.
-func (w *world) checkRoles(n *node, live []simhost.Volume) {
+func (w moveChecker) checkRoles(n *node, live []simhost.Volume) {
 	before := n.copies
 	n.copies = map[string]simhost.Copy{}
 	for _, c := range n.host.Copies() {
@@ -138,7 +139,7 @@ func (w *world) checkRoles(n *node, live []simhost.Volume) {
 }
 
 // checkMadeLive checks a copy that has been promoted or unsealed.
-func (w *world) checkMadeLive(n *node, v *volume, lv simhost.Volume, was simhost.Copy) {
+func (w moveChecker) checkMadeLive(n *node, v *volume, lv simhost.Volume, was simhost.Copy) {
 	switch {
 	case v.disk != nil:
 		w.broken(11, "%s has two writable copies, on %s and on %s", v, v.node, n.name)
@@ -160,7 +161,7 @@ func (w *world) checkMadeLive(n *node, v *volume, lv simhost.Volume, was simhost
 }
 
 // checkFilled checks that a copy made outside its source's pool holds what its source held at some instant since it was asked for.
-func (w *world) checkFilled(v *volume, lv *simhost.Volume) {
+func (w moveChecker) checkFilled(v *volume, lv *simhost.Volume) {
 	source := w.model.volumes[v.source]
 	w.Counts["filled copy"]++
 	if !slices.Contains(source.written[max(v.sourceWrites-1, 0):], lv.Content) || lv.Content != "" && lv.Stage < used {
@@ -169,7 +170,7 @@ func (w *world) checkFilled(v *volume, lv *simhost.Volume) {
 }
 
 // zeroedCopy checks the zeroing of a logical volume that is not live. It reports whether it is one.
-func (w *world) zeroedCopy(n *node, lv *lvm.LV) bool {
+func (w moveChecker) zeroedCopy(n *node, lv *lvm.LV) bool {
 	if _, isCopy := n.copies[lv.UUID]; !isCopy {
 		return false
 	}
@@ -184,7 +185,7 @@ func becomesSnapshot(lv *lvm.LV) bool {
 }
 
 // unsettled says what transfers have left, if anything.
-func (w *world) unsettled() string {
+func (w moveChecker) unsettled() string {
 	if ops := w.unfinishedMoves(); len(ops) > 0 {
 		return fmt.Sprintf("promise 11: a move has not finished: %v", ops[0])
 	}

@@ -50,8 +50,8 @@ func (w *world) commit(r *replica, ops []records.Op) {
 			said = append(said, name+" "+cmp.Or(w.store.nodes[name].GetStanding().GetState(), "removed"))
 		}
 	}
-	said = append(said, w.recordMoves(ops)...)
-	said = append(said, w.recordBackups(ops)...)
+	said = append(said, w.moveChecks.recordMoves(ops)...)
+	said = append(said, w.backupChecks.recordBackups(ops)...)
 	slices.Sort(said)
 	w.note("%s commits %d: %s", r.name, len(w.store.lineage), strings.Join(said, ", "))
 
@@ -200,7 +200,7 @@ func (w *world) leaderSays(l *link, m *agentv1.SyncResponse) {
 		key := orderKey{order.GetId(), l.incarnation, order.GetSerial()}
 		_, wipe := model.wipes[order.GetId()]
 		switch {
-		case w.checkTransferOrder(l, order):
+		case w.moveChecks.checkTransferOrder(l, order):
 		case !wipe && !model.committed[key]:
 			w.broken(6, "%s sent an order for %s that it has not committed", r.name, w.label(order.GetId()))
 		case current && !model.blind && model.restored[key]:

@@ -60,11 +60,15 @@ type world struct {
 	weather weather
 	model   model
 	book    book
+
+	moveChecks   moveChecker
+	backupChecks backupChecker
 }
 
 // Run plays one seed. It must be called in a synctest bubble.
 func Run(seed uint64) Result {
 	w := &world{seed: seed, start: time.Now(), Result: Result{Counts: map[string]int{}}, store: newStore(), model: newModel()}
+	w.moveChecks, w.backupChecks = moveChecker{w}, backupChecker{w}
 	w.book.named = map[string]*request{}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	w.weather = newWeather(w.dice("weather"))
