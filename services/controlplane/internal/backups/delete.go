@@ -77,7 +77,7 @@ func (t *Table) advanceDelete(tx *commit.Tx, w *work, b *Backup, running *load) 
 			return cmp.Or(w.failure, queued("other deletes"))
 		}
 		t.setStep(tx, w, api.BackupStepDeleting)
-		t.count(running, w, b)
+		running.add(w, b, t.session(w))
 	}
 	if !w.busy {
 		t.removeObjects(tx, w, b)

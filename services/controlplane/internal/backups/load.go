@@ -5,6 +5,7 @@ import (
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/services/controlplane/internal/agents"
 )
 
 // How much runs at once in a cluster. The rest waits in the step Queued.
@@ -29,18 +30,19 @@ func (t *Table) tally() *load {
 	l := &load{writing: map[series]bool{}, onNode: map[string]int{}}
 	for _, w := range t.works {
 		if b := t.byID[w.what().GetBackupId()]; b != nil {
-			t.count(l, w, b)
+			l.add(w, b, t.session(w))
 		}
 	}
 	return l
 }
 
-func (t *Table) count(l *load, w *work, b *Backup) {
+// add counts work that runs. The session is that of its node, or nil.
+func (l *load) add(w *work, b *Backup, session *agents.Session) {
 	switch w.step() {
 	case api.BackupStepUploading:
 		l.writing[b.series()] = true
 		l.onNode[w.rec().GetNode()]++
-		if t.session(w).Synced() {
+		if session.Synced() {
 			l.uploads++
 		}
 	case api.BackupStepFinishing:

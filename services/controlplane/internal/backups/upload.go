@@ -112,7 +112,7 @@ func (t *Table) advanceUpload(tx *commit.Tx, w *work, b *Backup, running *load) 
 		}
 		t.edit(tx, b, func(rec *storev1.Backup) { rec.ParentId, rec.FullReason = t.parentOf(b) })
 		t.setStep(tx, w, api.BackupStepUploading)
-		t.count(running, w, b)
+		running.add(w, b, t.session(w))
 	case api.BackupStepUploading:
 		if w.result.GetOutcome() != agentv1.Outcome_OUTCOME_DONE {
 			return cmp.Or(t.storeProblem(b), t.nodeProblem(w), w.result.GetProblem())

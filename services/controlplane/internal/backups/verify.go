@@ -69,7 +69,7 @@ func (t *Table) advanceVerify(tx *commit.Tx, w *work, b *Backup, running *load) 
 			return queued("another backup to be verified")
 		}
 		t.setStep(tx, w, api.BackupStepReading)
-		t.count(running, w, b)
+		running.add(w, b, t.session(w))
 	}
 	if w.what().GetRecheck() {
 		t.recheck(tx, w, b)
