@@ -187,7 +187,7 @@ func TestAVolumeThatIsNotErasedIsNotRemovedWithOthers(t *testing.T) {
 // Some orders are withdrawn while the agent is down. A volume that had not been marked by then must be whole.
 func TestDeletesTogetherSurviveACrashAtEveryStep(t *testing.T) {
 	for at, hit := int32(1), true; hit; at++ {
-		simulate(t, 1, func(t *testing.T, n *node) {
+		simulate(t, 1, func(_ *testing.T, n *node) {
 			g, ids := filled(n, 6)
 			var steps atomic.Int32
 			n.inject(takingTime(func(context.Context, simhost.Step) error {

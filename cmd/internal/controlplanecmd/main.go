@@ -73,14 +73,18 @@ func run(opts *options) error {
 func serve(ctx context.Context, opts *options, cfg controlplane.Config) (err error) {
 	cfg.Metrics = prometheus.NewRegistry()
 	cfg.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	if cfg.API, err = net.Listen("tcp", opts.listen); err != nil {
+	// The end of ctx is not a failure to listen.
+	listen := func(address string) (net.Listener, error) {
+		return new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", address)
+	}
+	if cfg.API, err = listen(opts.listen); err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	if cfg.Agents, err = net.Listen("tcp", opts.agentListen); err != nil {
+	if cfg.Agents, err = listen(opts.agentListen); err != nil {
 		return fmt.Errorf("--agent-listen: %w", err)
 	}
 	if opts.httpEndpoint != "" {
-		if cfg.HTTP, err = net.Listen("tcp", opts.httpEndpoint); err != nil {
+		if cfg.HTTP, err = listen(opts.httpEndpoint); err != nil {
 			return fmt.Errorf("--http-endpoint: %w", err)
 		}
 	}

@@ -39,7 +39,7 @@ func Complaint(stderr string, exit error) string {
 		}
 	}
 	if len(lines) == 0 {
-		lines = append(warnings, exit.Error())
+		lines = slices.Concat(warnings, []string{exit.Error()})
 	}
 	text := strings.Join(lines, " ")
 	return strings.Map(func(c rune) rune {

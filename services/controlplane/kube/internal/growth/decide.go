@@ -81,9 +81,10 @@ func (s situation) step(size int64, full string) decision {
 	}
 	d := decision{size: min(wanted, fits), reason: reasonGrown}
 	d.message = fmt.Sprintf("%s, so the claim grows from %s to %s", full, quantity.Format(size), quantity.Format(d.size))
-	if d.size == limit {
+	switch d.size {
+	case limit:
 		d.message += ", which is its limit"
-	} else if d.size == fits {
+	case fits:
 		d.message += ", which takes all that is free " + place
 	}
 	return d
