@@ -111,7 +111,7 @@ func (s *system) checkNewCommands() {
 			expect(line, 1, "has no operations; upgrade it first")
 		}
 		expect("top", 1, "has no I/O figures; upgrade it first")
-		expect("pool repair --node b --yes", 1, "has no pool repair; upgrade it first")
+		expect("pool repair --node b --yes", 1, "has no pool repair or trim; upgrade it first")
 		return
 	}
 	expect("get operations --unfinished", 0, "No operations found")
