@@ -152,6 +152,9 @@ func (w *world) checkGroups(n *node) {
 	}
 }
 
+// abandoned reports whether a logical volume is what a cut command has left. It can only be removed, so it is promised no room.
+func abandoned(lv *lvm.LV) bool { return tags.DecodeLV(lv.Tags).Role == tags.RoleAbandoned }
+
 // checkRoom works out what may be reserved in a group, and checks that the volumes in it fit.
 func (w *world) checkRoom(n *node, vg *lvm.VG) {
 	var room, promised int64
@@ -161,7 +164,7 @@ func (w *world) checkRoom(n *node, vg *lvm.VG) {
 	for _, lv := range vg.LVs {
 		if lv.Type == lvm.ThinPool {
 			room = lv.Size * overprovision
-		} else if lv.Type == lvm.Thin && !lv.ReadOnly && !becomesSnapshot(lv) {
+		} else if lv.Type == lvm.Thin && !lv.ReadOnly && !becomesSnapshot(lv) && !abandoned(lv) {
 			promised += lv.Size
 		}
 	}
