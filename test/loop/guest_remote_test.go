@@ -88,6 +88,9 @@ func serveRemote(t *testing.T, settings []string) {
 	for i, class := range classes {
 		m.class(map[string]*agentv1.GroupConfig{"thin": Thin("thin", 100), "thick": Thick("thick")}[class], paths[i])
 	}
+	// The guest loses its state folder with the power, and so the agent's note of a metadata snapshot that
+	// it held at that instant. This is what the agent then asks an operator to run. It fails if none is held.
+	host.Run(t, "sh", "-c", `for pool in $(dmsetup ls --target thin-pool | cut -f 1); do dmsetup message "$pool" 0 release_metadata_snap; done; true`)
 	staged, tick := map[string]string{}, time.Tick(100*time.Millisecond)
 	for number, next := 1, (request{}); ; number++ {
 		answer, err := json.Marshal(m.serve(next, staged))
