@@ -219,6 +219,13 @@ func (t *Table) VolumeChanged(tx *commit.Tx, v *volumes.Volume) {
 	for _, d := range t.drivers {
 		d.VolumeChanged(tx, v)
 	}
+	if v.Record().GetGeneration() > 0 { // it may have left an erasure on the node that it moved from
+		for _, node := range slices.Collect(maps.Keys(t.active)) {
+			if left := t.Working(node, v.ID()); left != nil && node != v.Node() {
+				t.advance(tx, left)
+			}
+		}
+	}
 	op := t.Working(v.Node(), v.ID())
 	if op != nil {
 		if v.Dropped() { // the node's reason goes with the record

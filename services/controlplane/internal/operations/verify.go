@@ -24,7 +24,7 @@ func (t *Table) Verify() error {
 		case t.Working(node, op.kind.jobID()) != op:
 			return fmt.Errorf("operation %s is not indexed by its job", id)
 		case Next(op.rec, t.observe(op), time.Time{}) != op.rec:
-			return fmt.Errorf("operation %s has not been advanced", id)
+			return fmt.Errorf("operation %s has not been advanced: it is %v, and should be %v", id, op.rec, Next(op.rec, t.observe(op), time.Time{}))
 		default:
 			for _, thing := range op.kind.holds() {
 				if !slices.Contains(t.byHold[holdOn(node, thing)], op) {
