@@ -26,6 +26,7 @@ import (
 func TestKubeGuides(t *testing.T) {
 	t.Parallel()
 	c := newReadersCluster(t)
+	must(c.Start("kube-controller-manager", "--kubeconfig="+c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--controllers=statefulset"))(t)
 	node1 := c.kubelets["node-1"].host
 	reader := c.newReader(t)
 	reader.Events = map[string]func(*testing.T){
@@ -43,7 +44,7 @@ func TestKubeGuides(t *testing.T) {
 	t.Run("in order", func(t *testing.T) {
 		c.exposeControlPlane(t, "node-1")
 		for _, guide := range []string{
-			"first-volume", "snapshot-restore-and-clone", "my-claim-is-pending", "grow-a-volume", "velero-volsync-and-cloudnativepg", "upgrade",
+			"first-volume", "snapshot-restore-and-clone", "my-claim-is-pending", "move-a-claim", "grow-a-volume", "velero-volsync-and-cloudnativepg", "upgrade",
 		} {
 			if guide == "grow-a-volume" && !recovers {
 				continue
