@@ -35,7 +35,7 @@ type Agent struct {
 	Configure func(*nodeagent.Config)
 
 	// With neither of those the agent is a process on real lvm2, which sees only Devices.
-	// Outside a guest it runs with --no-activation.
+	// It runs with --no-activation, except in the tests that are written for a guest.
 	Devices                       []string
 	VGPrefix, StateDir, CSISocket string
 	// AllDevices lets an agent in a guest run with no Devices, and see every disk.
@@ -119,7 +119,7 @@ func (a *Agent) Start() {
 	}
 	args := []string{
 		"--node-name", a.Name, "--control-plane", strings.Join(c.AgentAddresses(), ","), "--state-dir", a.StateDir, "--csi-socket", a.CSISocket,
-		"--vg-prefix", a.VGPrefix, "--no-activation=" + strconv.FormatBool(!host.InGuest()),
+		"--vg-prefix", a.VGPrefix, "--no-activation=" + strconv.FormatBool(!host.InGuest() || host.Deferred()),
 		"--ca-file", a.TLS.CA, "--cert-file", a.TLS.Cert, "--key-file", a.TLS.Key,
 	}
 	if a.Programs == "" { // a released agent lacks the flag

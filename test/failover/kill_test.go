@@ -25,7 +25,10 @@ func TestTwoHundredKillsOnRealLVM(t *testing.T) {
 	c.Apply(thickSpec)
 	c.WaitReady(2)
 
-	const kills = 200
+	kills := 200
+	if host.Deferred() { // An emulated guest needs seconds to start each process again.
+		kills = 20
+	}
 	load := startLoad(t, c, 6)
 	for done := 0; done < kills; {
 		// Most kills land among working processes, and the rest on ones that are still starting.
@@ -44,7 +47,7 @@ func TestTwoHundredKillsOnRealLVM(t *testing.T) {
 		done += len(some)
 	}
 	load.check()
-	if load.acknowledged.Load() < kills {
+	if load.acknowledged.Load() < int64(kills) {
 		t.Errorf("too little load: %d changes", load.acknowledged.Load())
 	}
 }

@@ -28,6 +28,9 @@ const EnvBin = "LVMPLANE_BIN"
 // InGuest reports whether this process runs in a guest.
 func InGuest() bool { return os.Getenv(guest.EnvInside) == "1" }
 
+// Deferred reports whether this is a test that needs only loop devices, and runs in a guest since its user cannot make those.
+func Deferred() bool { return InGuest() && os.Getenv(envDeferred) != "" }
+
 // NeedGuest requires that the test runs in a guest, where it may use
 // device-mapper, mount file systems and load modules.
 func NeedGuest(t testing.TB) {
