@@ -7,18 +7,25 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/lvmplane/lvmplane/cmd/internal/controlplanecmd"
+	"github.com/lvmplane/lvmplane/cmd/lvmplane/internal/startup"
 	"github.com/lvmplane/lvmplane/internal/cli"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/dev"
 )
 
+// shortCommand is how long a command may run without collecting its garbage. Most have ended by then.
+const shortCommand = 50 * time.Millisecond
+
 func main() {
 	if controlplanecmd.Invoked() {
+		startup.Done()
 		controlplanecmd.Main()
 		return
 	}
+	time.AfterFunc(shortCommand, startup.Done)
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // Under nohup it stays ignored.
 		signals = append(signals, syscall.SIGHUP)

@@ -54,6 +54,7 @@ func (s *Server) apiHandler() http.Handler {
 
 	refuser := connect.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		growStack()
 		// Nothing of the body is read before the caller is known.
 		caller, err := s.guard.Admit(r.Context(), access.Call{Procedure: r.URL.Path, Host: r.Host, Header: r.Header, TLS: r.TLS})
 		if err == nil && r.ContentLength > api.MaxMessageBytes {
