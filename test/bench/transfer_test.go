@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,6 +20,9 @@ import (
 )
 
 var moveMiB = flag.Int64("move-mib", 4096, "the size of the thick volume in BenchmarkMove")
+
+// createGap lets a transfer get back to its full speed between two creates.
+const createGap = 100 * time.Millisecond
 
 // fillDevice writes random bytes to a range of a device.
 func fillDevice(b *testing.B, path string, offset, size int64) {
@@ -59,7 +63,7 @@ func reached(b *testing.B, c *cluster.Cluster, operation string, steps ...string
 // BenchmarkMove moves thick volumes of random bytes between two agents on loop devices.
 func BenchmarkMove(b *testing.B) {
 	size := *moveMiB * quantity.Mi
-	disks := []string{host.Loop(b, 3*size), host.Loop(b, 3*size)}
+	disks := []string{host.Loop(b, 4*size), host.Loop(b, 4*size)}
 	c := cluster.Start(b, cluster.Options{Processes: true})
 	agents := []*cluster.Agent{c.AddReal("a", disks[0]), c.AddReal("b", disks[1])}
 	c.Apply(thickSpec)
@@ -96,39 +100,50 @@ func BenchmarkMove(b *testing.B) {
 		b.ReportMetric(float64(ours)/float64(plain), "x-plain")
 	})
 
-	b.Run("two", func(b *testing.B) {
-		filled("first", size/2)
-		filled("second", size/2)
+	count := 0
+	create := func(agent *cluster.Agent) time.Duration {
+		time.Sleep(createGap)
+		count++
+		return timed(func() { createOn(c, "small-"+strconv.Itoa(count), agent.Name, smallVolume) })
+	}
+	// beside measures creates and the agents' memory while some volumes are being moved.
+	beside := func(b *testing.B, names ...string) {
+		for _, name := range names {
+			filled(name, size/2)
+		}
 		for _, agent := range agents { // so that no earlier move counts as idle memory
 			agent.Stop()
 			agent.Start()
-		}
-		count := 0
-		create := func(i int) time.Duration {
-			count++
-			return timed(func() { createOn(c, "small-"+strconv.Itoa(count), agents[i].Name, smallVolume) })
 		}
 		c.WaitReady(2)
 		var idle, busy [2][]time.Duration
 		var before, most [2]float64
 		for i, agent := range agents {
 			for range singles {
-				idle[i] = append(idle[i], create(i))
+				idle[i] = append(idle[i], create(agent))
 			}
 			before[i] = residentMiB(b, agent.PID())
 		}
-		moves := []string{startMove(c, "first", "b"), startMove(c, "second", "b")}
-		for len(busy[0]) == 0 || !reached(b, c, moves[0], api.MoveCleaning) && !reached(b, c, moves[1], api.MoveCleaning) {
+		var moves []string
+		for _, name := range names {
+			moves = append(moves, startMove(c, name, "b"))
+		}
+		copied := func(move string) bool { return reached(b, c, move, api.MoveCleaning) }
+		for len(busy[0]) == 0 || !slices.ContainsFunc(moves, copied) {
 			for i, agent := range agents {
-				busy[i], most[i] = append(busy[i], create(i)), max(most[i], residentMiB(b, agent.PID()))
+				busy[i], most[i] = append(busy[i], create(agent)), max(most[i], residentMiB(b, agent.PID()))
 			}
 		}
-		c.Poll("the moves to end", func() bool { return reached(b, c, moves[0]) && reached(b, c, moves[1]) })
+		for _, move := range moves {
+			c.Poll("the move to end", func() bool { return reached(b, c, move) })
+		}
 		b.ReportMetric(0, "ns/op")
 		for i, side := range []string{"source", "target"} {
 			b.ReportMetric(most[i]-before[i], side+"-more-MiB")
 			reportTime(b, median(idle[i]), side+"-idle-create")
 			b.ReportMetric(float64(median(busy[i]))/float64(median(idle[i])), side+"-create-x-idle")
 		}
-	})
+	}
+	b.Run("beside-one", func(b *testing.B) { beside(b, "only") })
+	b.Run("beside-two", func(b *testing.B) { beside(b, "first", "second") })
 }
