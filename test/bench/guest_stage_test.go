@@ -87,7 +87,7 @@ func (n *guestNode) start(b *testing.B) {
 }
 
 // BenchmarkGuestReboot stages many thin volumes at once, from an inactive pool, against lvchange and mount typed for each.
-// Its floor is one lvchange for all, and then the mounts.
+// Its floor is one lvchange for all, and then the mounts. The agent also probes each with blkid, as the third baseline does.
 func BenchmarkGuestReboot(b *testing.B) {
 	host.NeedGuest(b)
 	n := startGuestNode(b, "")
@@ -104,7 +104,7 @@ func BenchmarkGuestReboot(b *testing.B) {
 	}
 	defer shutDown()
 	options := map[string]string{"xfs": "nouuid"}[*stageFS] + ",defaults"
-	byHand := func(perProcess int) time.Duration {
+	byHand := func(perProcess int, probe bool) time.Duration {
 		shutDown()
 		return timed(func() {
 			for some := range slices.Chunk(volumes, perProcess) {
@@ -114,17 +114,31 @@ func BenchmarkGuestReboot(b *testing.B) {
 				}
 				n.lvm(b, "lvchange", args...)
 				for _, v := range some {
-					host.Run(b, "mount", "-o", options, "/dev/"+group+"/"+v.ID, v.StagingPath)
+					device := "/dev/" + group + "/" + v.ID
+					if probe {
+						host.Run(b, "blkid", "--probe", device)
+					}
+					host.Run(b, "mount", "-o", options, device, v.StagingPath)
 				}
 			}
 		})
 	}
-	plain, floor := func() time.Duration { return byHand(1) }, func() time.Duration { return byHand(len(volumes)) }
+	plain := func() time.Duration { return byHand(1, false) }
+	probed := func() time.Duration { return byHand(1, true) }
+	floor := func() time.Duration { return byHand(len(volumes), false) }
 	floor() // a clone's first mount copies what it writes to
 	compareWith(b, 1, func() time.Duration {
 		shutDown()
 		n.start(b)
-		defer func() { b.ReportMetric(scrape(b, n.metrics, "lvmplane_agent_lvm_duration_seconds"), "processes") }()
+		const metric = "lvmplane_agent_lvm_duration_seconds"
+		processes, before := scrape(b, n.metrics, metric), stat(b, n.agent.PID())
+		defer func() {
+			const tick = time.Second / 100
+			after := stat(b, n.agent.PID())
+			b.ReportMetric(scrape(b, n.metrics, metric)-processes, "processes")
+			b.ReportMetric(1000*(after.CPUTime()-before.CPUTime()), "agent-cpu-ms")
+			reportTime(b, tick*time.Duration(after.CUTime+after.CSTime-before.CUTime-before.CSTime), "programs-cpu")
+		}()
 		return timed(func() {
 			var calls errgroup.Group
 			for _, v := range volumes {
@@ -133,7 +147,7 @@ func BenchmarkGuestReboot(b *testing.B) {
 			}
 			check(b, calls.Wait())
 		})
-	}, baseline{"plain", plain}, baseline{"floor", floor})
+	}, baseline{"plain", plain}, baseline{"floor", floor}, baseline{"probed", probed})
 }
 
 // running reports whether some process's command line starts with these words.
