@@ -67,8 +67,9 @@ type Config struct {
 	Secrets    func(ctx context.Context, name string) (map[string][]byte, error)
 
 	// Pprof adds Go's profiles to the HTTP listener.
-	Pprof   bool
-	Logger  *slog.Logger
+	Pprof  bool
+	Logger *slog.Logger
+	// Metrics, if set, gets every series. Without it the HTTP listener also has the process's own, and a large fleet's scrape is quicker.
 	Metrics *prometheus.Registry
 }
 
@@ -92,9 +93,6 @@ func (c *Config) complete() error {
 	}
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
-	}
-	if c.Metrics == nil {
-		c.Metrics = prometheus.NewRegistry()
 	}
 	if c.TLS.Enabled() {
 		return tlsconfig.CheckServer(c.TLS, c.ServerName)

@@ -50,20 +50,15 @@ func Run(ctx context.Context, cfg Config) error {
 	if r.archive, err = readBackup(cfg.Restore, cfg.ClusterID); err != nil {
 		return err
 	}
-	if r.metrics, err = server.NewMetrics(cfg.Metrics); err != nil {
-		return err
-	}
-	if err := cfg.Metrics.Register(metrics.New(r.metricsSource)); err != nil {
-		return err
-	}
-	if err := cfg.Metrics.Register(metrics.NewMoves(r.moveSource)); err != nil {
+	gatherer, err := r.exportMetrics()
+	if err != nil {
 		return err
 	}
 
 	group, groupCtx := errgroup.WithContext(ctx)
 	if cfg.HTTP != nil {
 		// The probes answer while etcd waits for its peers.
-		probes := server.Probes{Ready: r.ready, Alive: r.alive, Metrics: cfg.Metrics, Pprof: cfg.Pprof, Logger: cfg.Logger}
+		probes := server.Probes{Ready: r.ready, Alive: r.alive, Metrics: gatherer, Pprof: cfg.Pprof, Logger: cfg.Logger}
 		group.Go(func() error { return probes.Serve(groupCtx, cfg.HTTP) })
 	}
 	if cfg.CSI != nil {

@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/pflag"
 
 	"github.com/lvmplane/lvmplane/internal/heap"
@@ -71,8 +69,6 @@ func run(opts *options) error {
 
 // serve opens the listeners, and runs the replica until ctx ends.
 func serve(ctx context.Context, opts *options, cfg controlplane.Config) (err error) {
-	cfg.Metrics = prometheus.NewRegistry()
-	cfg.Metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// The end of ctx is not a failure to listen.
 	listen := func(address string) (net.Listener, error) {
 		return new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", address)

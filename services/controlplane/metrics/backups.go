@@ -53,12 +53,12 @@ func (g backupGauges) describe(ch chan<- *prometheus.Desc) {
 	describe(ch, g.volume)
 }
 
-func (g backupGauges) collect(ch chan<- prometheus.Metric, source Source, status *v1.ClusterStatus) {
+func (g backupGauges) collect(out sink, source Source, status *v1.ClusterStatus) {
 	for _, store := range status.GetBackupStores() {
-		collect(ch, g.store, store, store.GetName())
+		collect(out, g.store, store, store.GetName())
 	}
 	for _, schedule := range status.GetSchedules() {
-		collect(ch, g.schedule, schedule, schedule.GetName())
+		collect(out, g.schedule, schedule, schedule.GetName())
 	}
 	lister, ok := source.(scheduleSource)
 	if !ok || len(status.GetSchedules()) == 0 {
@@ -73,7 +73,7 @@ func (g backupGauges) collect(ch chan<- prometheus.Metric, source Source, status
 			// One repeated series would fail the whole scrape, and a recovery can leave two volumes of one name.
 			if key := [2]string{v.GetSchedule(), v.GetVolumeName()}; key != last {
 				last = key
-				collect(ch, g.volume, v, v.GetSchedule(), v.GetVolumeName(), v.GetClaim().GetNamespace(), v.GetClaim().GetName())
+				collect(out, g.volume, v, v.GetSchedule(), v.GetVolumeName(), v.GetClaim().GetNamespace(), v.GetClaim().GetName())
 			}
 		}
 		if token = page.GetNextPageToken(); token == "" {

@@ -4,7 +4,6 @@ package metrics
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -32,7 +31,7 @@ type fleetSource interface {
 // cluster's series, so a sum over the replicas counts each thing once.
 type Collector struct {
 	current func() Source
-	leader  *prometheus.Desc
+	leader  []gauge[bool]
 	cluster []gauge[*v1.Cluster]
 	class   []gauge[*v1.ClassStatus]
 	node    []gauge[*v1.Node]
@@ -44,7 +43,9 @@ type Collector struct {
 func New(current func() Source) *Collector {
 	return &Collector{
 		current: current,
-		leader:  prometheus.NewDesc("lvmplane_leader", "Whether this replica leads and can read the cluster's state.", nil, nil),
+		leader: []gauge[bool]{
+			newGauge("leader", "Whether this replica leads and can read the cluster's state.", nil, func(leads bool, emit emit) { emit(number(leads)) }),
+		},
 		cluster: clusterGauges(),
 		class:   classGauges(),
 		node:    nodeGauges(),
@@ -55,7 +56,7 @@ func New(current func() Source) *Collector {
 
 // Describe sends every metric that Collect may send.
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
-	ch <- c.leader
+	describe(ch, c.leader)
 	describe(ch, c.cluster)
 	describe(ch, c.class)
 	describe(ch, c.node)
@@ -64,25 +65,42 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 }
 
 // Collect sends the whole of the cluster's state, or none of it.
-func (c *Collector) Collect(ch chan<- prometheus.Metric) {
+func (c *Collector) Collect(ch chan<- prometheus.Metric) { c.collect(sendTo(ch)) }
+
+// Gather returns the series that Collect sends. A registry would check and sort them, which is half the time of a large fleet's scrape.
+func (c *Collector) Gather() ([]*dto.MetricFamily, error) {
+	var families []*dto.MetricFamily
+	byGauge := map[*gaugeName]*dto.MetricFamily{}
+	c.collect(func(g *gaugeName, labels []*dto.LabelPair, value float64) {
+		family := byGauge[g]
+		if family == nil {
+			family = &dto.MetricFamily{Name: &g.name, Help: &g.help, Type: dto.MetricType_GAUGE.Enum()}
+			byGauge[g], families = family, append(families, family)
+		}
+		family.Metric = append(family.Metric, &dto.Metric{Label: labels, Gauge: &dto.Gauge{Value: &value}})
+	})
+	return families, nil
+}
+
+func (c *Collector) collect(out sink) {
 	cluster, nodes := c.read()
-	ch <- prometheus.MustNewConstMetric(c.leader, prometheus.GaugeValue, number(cluster != nil))
+	collect(out, c.leader, cluster != nil)
 	if cluster == nil {
 		return
 	}
-	collect(ch, c.cluster, cluster)
-	c.backups.collect(ch, c.current(), cluster.GetStatus())
+	collect(out, c.cluster, cluster)
+	c.backups.collect(out, c.current(), cluster.GetStatus())
 	for _, class := range cluster.GetStatus().GetDeviceClasses() {
-		collect(ch, c.class, class, class.GetName())
+		collect(out, c.class, class, class.GetName())
 	}
 	for _, node := range nodes {
-		collect(ch, c.node, node, node.GetName())
+		collect(out, c.node, node, node.GetName())
 		// One repeated series would fail the whole scrape, and a cloned disk repeats a UUID.
 		seen := map[[2]string]bool{}
 		for _, g := range node.GetVolumeGroups() {
 			if key := [2]string{g.GetDeviceClass(), g.GetUuid()}; !seen[key] {
 				seen[key] = true
-				collect(ch, c.group, g, node.GetName(), g.GetDeviceClass(), g.GetUuid())
+				collect(out, c.group, g, node.GetName(), g.GetDeviceClass(), g.GetUuid())
 			}
 		}
 	}
@@ -118,65 +136,4 @@ func (c *Collector) read() (*v1.Cluster, []*v1.Node) {
 			return cluster.GetCluster(), nodes
 		}
 	}
-}
-
-// emit sends one series of a gauge, with the values of the gauge's own labels.
-type emit func(value float64, labels ...string)
-
-// gauge is a metric and the way to read its series from a T.
-type gauge[T any] struct {
-	desc *prometheus.Desc
-	read func(T, emit)
-}
-
-func newGauge[T any](name, help string, labels []string, read func(T, emit)) gauge[T] {
-	return gauge[T]{prometheus.NewDesc("lvmplane_"+name, help, labels, nil), read}
-}
-
-func describe[T any](ch chan<- *prometheus.Desc, gauges []gauge[T]) {
-	for _, g := range gauges {
-		ch <- g.desc
-	}
-}
-
-// collect sends each gauge's series for one subject, whose labels come first and have
-// the same names in every gauge. The series that have no others share them.
-func collect[T any](ch chan<- prometheus.Metric, gauges []gauge[T], subject T, identity ...string) {
-	var desc *prometheus.Desc
-	var shared []*dto.LabelPair
-	send := func(value float64, own ...string) {
-		s := &series{desc: desc, labels: shared, value: value}
-		if len(own) > 0 || shared == nil {
-			s.labels = prometheus.MakeLabelPairs(desc, slices.Concat(identity, own))
-		}
-		if len(own) == 0 {
-			shared = s.labels
-		}
-		ch <- s
-	}
-	for _, g := range gauges {
-		desc = g.desc
-		g.read(subject, send)
-	}
-}
-
-// series is a gauge's value. prometheus.NewConstMetric would make its labels anew for each of a fleet's series.
-type series struct {
-	desc   *prometheus.Desc
-	labels []*dto.LabelPair
-	value  float64
-}
-
-func (s *series) Desc() *prometheus.Desc { return s.desc }
-
-func (s *series) Write(out *dto.Metric) error {
-	out.Label, out.Gauge = s.labels, &dto.Gauge{Value: &s.value}
-	return nil
-}
-
-func number(b bool) float64 {
-	if b {
-		return 1
-	}
-	return 0
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+	dto "github.com/prometheus/client_model/go"
+	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
@@ -77,6 +79,16 @@ func scrape(t *testing.T, collector prometheus.Collector) map[string]float64 {
 	if problems, err := promlint.NewWithMetricFamilies(families).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("promlint: %v, %v", problems, err)
 	}
+	if direct, ok := collector.(prometheus.Gatherer); ok {
+		gathered, err := prometheus.Gatherers{direct}.Gather() // This checks and sorts them.
+		if diff := cmp.Diff(families, gathered, protocmp.Transform()); err != nil || diff != "" {
+			t.Errorf("Gather: %v (-registry +direct):\n%s", err, diff)
+		}
+	}
+	return byName(families)
+}
+
+func byName(families []*dto.MetricFamily) map[string]float64 {
 	series := map[string]float64{}
 	for _, family := range families {
 		for _, m := range family.GetMetric() {

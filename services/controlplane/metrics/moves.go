@@ -75,6 +75,6 @@ func (m *Moves) Collect(ch chan<- prometheus.Metric) {
 		token = page.GetNextPageToken()
 	}
 	for _, kind := range []string{api.KindMoveVolume, api.KindCopyVolume} {
-		collect(ch, m.gauges, byKind[kind], kind)
+		collect(sendTo(ch), m.gauges, byKind[kind], kind)
 	}
 }
