@@ -130,6 +130,27 @@ func TestOneNodesWordTakesNoVolumeFromAnother(t *testing.T) {
 	})
 }
 
+func TestAnErasureEndsWhenItsVolumeTurnsOutToHaveMoved(t *testing.T) {
+	run(t, leader.Config{}, func(t *testing.T, r *rig) {
+		former, present := r.join("n1"), r.join("n2")
+		r.apply(thickSpec)
+		id := r.volume("db", gi, "n1").GetId()
+		former.do(func() { former.slowErase = true })
+		r.ok(r.remove("db"))
+		old := r.store.backup()
+		r.volume("later", gi, "n2")
+		r.failover(old)
+		present.do(func() {
+			moved := proto.CloneOf(former.volumes[id])
+			moved.VgUuid, moved.Generation, moved.Stage = "vg-n2", 1, agentv1.Stage_STAGE_USED
+			present.volumes[id] = moved
+		})
+		r.connect(present)
+		equal(t, "its node", r.nodeOf(id), "n2")
+		equal(t, "the reason", r.onlyOperation(api.OperationFailed).GetReason(), "VolumeMoved")
+	})
+}
+
 func TestARecoveryDeletesAVolumeThatHasMovedLikeAnyOther(t *testing.T) {
 	oneNode(t, thickSpec, func(t *testing.T, r *rig, a *agent) {
 		id := r.volume("db", gi).GetId()

@@ -36,8 +36,10 @@ func (e erasure) outcome(o Observed) *outcome {
 	switch {
 	case o.Volume == nil:
 		return &outcome{state: succeeded}
-	case o.Recorded == nil || o.Volume.GetNode() != e.GetNode():
+	case o.Recorded == nil:
 		return &outcome{failed, "NodeRemoved", "its node was removed; the volume is erased if its disks come back"}
+	case o.Volume.GetNode() != e.GetNode():
+		return &outcome{failed, "VolumeMoved", "the volume has turned out to be on node " + o.Volume.GetNode()}
 	case o.Volume.GetPhase() != storev1.Phase_PHASE_DELETING:
 		return &outcome{failed, "NeedsConfirming", "the store was lost or restored, and the volume is whole on its node, so it is kept"}
 	case e.void(o) && !o.Recovering:

@@ -41,6 +41,7 @@ func TestNext(t *testing.T) {
 		{"an erasure goes on", erase, func(*operation, *observed) {}, "RUNNING Erasing"},
 		{"it ends with its volume", erase, func(_ *operation, o *observed) { o.Volume = nil }, "SUCCEEDED Erasing"},
 		{"its node is removed", erase, nodeRemoved, "FAILED Erasing NodeRemoved"},
+		{"its volume is on another node", erase, func(_ *operation, o *observed) { o.Volume.Node = "other" }, "FAILED Erasing VolumeMoved"},
 		{"it waits out a recovery", erase, recovering, "RUNNING Erasing"},
 		{"and is not resumed by itself", erase, recovered, "FAILED Erasing NeedsConfirming"},
 		{"unless the volume was deleted again", erase, func(_ *operation, o *observed) { o.Incarnation, o.Volume.OrderIncarnation = "later", "later" }, "RUNNING Erasing"},

@@ -220,8 +220,8 @@ func (t *Table) VolumeChanged(tx *commit.Tx, v *volumes.Volume) {
 		d.VolumeChanged(tx, v)
 	}
 	if v.Record().GetGeneration() > 0 { // it may have left an erasure on the node that it moved from
-		for _, node := range slices.Collect(maps.Keys(t.active)) {
-			if left := t.Working(node, v.ID()); left != nil && node != v.Node() {
+		for _, left := range slices.Clone(t.byHold[holdOn(v.Node(), HoldVolume(v.ID()))]) {
+			if left.rec.GetEraseVolume() != nil && left.rec.GetNode() != v.Node() {
 				t.advance(tx, left)
 			}
 		}
