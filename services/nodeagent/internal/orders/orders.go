@@ -271,20 +271,22 @@ func (q *Queue) conclude(ctx context.Context, t *task, v verdict) {
 	}
 	if v.outcome == agentv1.Outcome_OUTCOME_DONE {
 		q.cfg.Logger.Info("carried out an order", "action", action(t.Order), "id", t.Order.GetId())
-	} else {
+		q.report(t, v)
+	} else if q.report(t, v) {
 		q.cfg.Logger.Warn("an order has failed", "action", action(t.Order), "id", t.Order.GetId(), "outcome", v.outcome, "problem", v.problem.GetMessage())
 	}
-	q.report(t, v)
 }
 
-func (q *Queue) report(t *task, v verdict) {
+// report sends a verdict, unless it repeats the last one. It reports whether it did.
+func (q *Queue) report(t *task, v verdict) (sent bool) {
 	final := v.outcome != agentv1.Outcome_OUTCOME_RETRYING
 	if final { // first, so that whoever has the result finds it counted
 		q.cfg.Metrics.Answered(action(t.Order), v.outcome)
 	}
-	if sent := t.Report(v.outcome, v.problem, v.message); sent && !final {
+	if sent = t.Report(v.outcome, v.problem, v.message); sent && !final {
 		q.cfg.Metrics.Answered(action(t.Order), v.outcome)
 	}
+	return sent
 }
 
 func action(order *agentv1.Order) string {
