@@ -36,7 +36,9 @@ func (r *rig) onlyOperation(state string) *v1.Operation {
 	return all[0]
 }
 
+// cancel returns once the agents have heard of it.
 func (r *rig) cancel(id string) error {
+	defer synctest.Wait()
 	_, err := r.CancelOperation(r.t.Context(), &v1.CancelOperationRequest{Id: id})
 	return err
 }
