@@ -6,6 +6,7 @@ import "testing"
 func TestLayersOfTheKubernetesSide(t *testing.T) {
 	checkLayers(t, "./services/controlplane/kube/internal", map[string][]string{
 		"fit":        nil,
+		"keeper":     nil,
 		"workloads":  nil,
 		"repoint":    nil,
 		"moving":     {"fit", "repoint", "workloads"},

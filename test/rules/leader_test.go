@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"path"
 	"slices"
 	"testing"
 )
@@ -31,10 +32,26 @@ func TestLeaderLayers(t *testing.T) {
 	}, controlPlane+"/leader", controlPlane+"/server", controlPlane+"/store", controlPlane+"/kube", "go.etcd.io")
 }
 
+// outsideLayers are the internal packages that are no layer of their service.
+var outsideLayers = []string{
+	"./services/controlplane/internal/checkpoint",
+	"./services/controlplane/internal/inputs",
+	"./services/nodeagent/internal/blocks",
+	"./services/nodeagent/internal/fingerprint",
+	"./services/nodeagent/internal/udev",
+}
+
 // checkLayers fails if a package in a folder imports another there that is not listed for it, or anything that is forbidden to all.
+// A folder named internal may have no package that is not listed, since no rule would hold it.
 func checkLayers(t *testing.T, folder string, layers map[string][]string, forbiddenToAll ...string) {
 	t.Helper()
 	g := load(t)
+	for _, p := range g.packages() {
+		_, listed := layers[path.Base(p)]
+		if path.Base(folder) == "internal" && path.Dir(p) == folder && !listed && !slices.Contains(outsideLayers, p) {
+			t.Errorf("%s is not among the layers: list what it may import", p)
+		}
+	}
 	for name, allowed := range layers {
 		forbidden := slices.Clone(forbiddenToAll)
 		for other := range layers {
