@@ -133,11 +133,13 @@ func (t *Table) run(tx *commit.Tx, w *work, task func(ctx context.Context) (func
 		t.Tasks.Go(func() {
 			record, err := task(w.ctx)
 			t.Pipeline.Update(func(tx *commit.Tx) {
-				if w.busy = false; w.ctx.Err() != nil {
+				w.busy = false
+				if w.ctx.Err() != nil {
 					return
 				}
 				tx.Announce()
-				if w.failure = nil; err == nil {
+				w.failure = nil
+				if err == nil {
 					record(tx)
 					return
 				}

@@ -84,7 +84,8 @@ func (q *Queue) startErasure(t *task, v *inventory.Volume) verdict {
 }
 
 func (q *Queue) erasureEnded(e *erasure, err error) {
-	if e.ended = time.Now(); e.short {
+	e.ended = time.Now()
+	if e.short {
 		q.shortErasures--
 	}
 	stopped, isProblem := errors.AsType[problemError](err)
