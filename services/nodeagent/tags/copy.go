@@ -76,37 +76,30 @@ func copyKeys() []string {
 	return []string{keyCopyOf, keyPeerNode, keyPeerGroup, keyClone, keyBase, keyNext, keyCopied}
 }
 
-// decodeTransfer reads what transfers have written. It returns the role that the logical volume has when it is live.
-func (lv *LV) decodeTransfer(tags []string) (live Role, c Copy) {
-	var copyOf string
-	for _, t := range tags {
-		switch key, value, _ := split(t); key {
-		case keyTransfer:
-			setOnce(&lv.Transfer, value)
-		case keyGeneration:
-			lv.Generation = max(lv.Generation, uint64(number(value)))
-		case keyOrder:
-			setOnce(&lv.Order, value)
-		case keyCopyOf:
-			setOnce(&copyOf, value)
-		case keyPeerNode:
-			c.PeerNode = value
-		case keyPeerGroup:
-			c.PeerGroup = value
-		case keyClone:
-			c.Clone = true
-		case keyBase:
-			setOnce(&c.Base, value)
-		case keyNext:
-			setOnce(&c.Next, value)
-		case keyCopied:
-			c.Copied = number(value)
-		}
+// decodeTransfer reads a tag, if a transfer wrote it. copyOf is the role that a copy has when it is live.
+func (lv *LV) decodeTransfer(key, value string, c *Copy, copyOf *string) {
+	switch key {
+	case keyTransfer:
+		setOnce(&lv.Transfer, value)
+	case keyGeneration:
+		lv.Generation = max(lv.Generation, uint64(number(value)))
+	case keyOrder:
+		setOnce(&lv.Order, value)
+	case keyCopyOf:
+		setOnce(copyOf, value)
+	case keyPeerNode:
+		c.PeerNode = value
+	case keyPeerGroup:
+		c.PeerGroup = value
+	case keyClone:
+		c.Clone = true
+	case keyBase:
+		setOnce(&c.Base, value)
+	case keyNext:
+		setOnce(&c.Next, value)
+	case keyCopied:
+		c.Copied = number(value)
 	}
-	if lv.Role.CopyRole() == agentv1.CopyRole_COPY_ROLE_UNSPECIFIED {
-		return lv.Role, c
-	}
-	return Role(copyOf), c
 }
 
 // pairs returns a tag for each key whose value, which follows it, is not empty.
@@ -189,6 +182,6 @@ func Drop(current []string) Edit {
 }
 
 func liveRole(current []string) Role {
-	live, _ := new(DecodeLV(current)).decodeTransfer(current)
+	_, live := decodeLV(current)
 	return live
 }

@@ -1,13 +1,15 @@
 package tags
 
+import "strings"
+
 // keyFingerprint is on a thick volume, and says what its extents held when it was made.
 const keyFingerprint = "fingerprint"
 
 // Fingerprint returns the fingerprint in a volume's tags, or "".
 func Fingerprint(current []string) string {
 	for _, t := range current {
-		if key, value, ok := split(t); ok && key == keyFingerprint {
-			return value
+		if value, ok := strings.CutPrefix(t, prefix+keyFingerprint+"="); ok {
+			return unescape(value)
 		}
 	}
 	return ""

@@ -164,9 +164,15 @@ func limitTags(limits *v1.IoLimits) []string {
 
 // DecodeLV reads a logical volume's tags. Of several stages it takes the latest.
 func DecodeLV(tags []string) LV {
+	lv, _ := decodeLV(tags)
+	return lv
+}
+
+// decodeLV also returns the role that the logical volume has when it is live.
+func decodeLV(tags []string) (lv LV, live Role) {
 	var (
-		lv           LV
-		role         string
+		role, copyOf string
+		unusable     Copy
 		id           = &agentv1.Identity{}
 		claim        v1.Claim
 		limits       v1.IoLimits
@@ -236,15 +242,19 @@ func DecodeLV(tags []string) LV {
 			options[number(position)] = text
 		default:
 			lv.Rollback.decode(key, value)
+			lv.decodeTransfer(key, value, &unusable, &copyOf)
 		}
 	}
 	lv.Role = Role(role)
 	if unknownStage && lv.Stage != agentv1.Stage_STAGE_DELETING {
 		lv.Stage = agentv1.Stage_STAGE_UNSPECIFIED
 	}
-	live, unusable := lv.decodeTransfer(tags)
+	live = lv.Role
+	if live.CopyRole() != agentv1.CopyRole_COPY_ROLE_UNSPECIFIED {
+		live = Role(copyOf)
+	}
 	if live != RoleVolume && live != RoleSnapshot || !ValidID(id.Id) {
-		return lv
+		return lv, live
 	}
 	id.DeviceClass, id.Snapshot = lv.Class, live == RoleSnapshot
 	if claim.Namespace != "" || claim.Name != "" {
@@ -261,11 +271,11 @@ func DecodeLV(tags []string) LV {
 	}
 	if live != lv.Role {
 		unusable.Identity = id
-		lv.Copy = &unusable
-		return lv
+		lv.Copy = new(unusable)
+		return lv, live
 	}
 	lv.Identity = id
-	return lv
+	return lv, live
 }
 
 // number reads a count, and takes anything else as zero.
