@@ -8,9 +8,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
+	"github.com/lvmplane/lvmplane/internal/protoequal"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
 )
 
@@ -99,7 +99,7 @@ func (s *Session) End(err error) {
 
 // TellConfig sends a config once a batch is committed, unless the agent has it.
 func (s *Session) TellConfig(b *commit.Batch, config *agentv1.Config) {
-	if !proto.Equal(s.config, config) {
+	if !protoequal.Encoded(s.config, config) {
 		s.config = config
 		s.stage(b).Config = config
 	}

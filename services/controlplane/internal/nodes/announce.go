@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/labels"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/internal/protoequal"
 	"github.com/lvmplane/lvmplane/internal/trouble"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/feed"
@@ -47,7 +47,7 @@ func (t *Table) addNodeEvent(n *Node) {
 	if view != nil && n.announced != nil && view.GetVolumeCount() == n.announced.GetVolumeCount() {
 		heard := view.GetLastHeartbeatTime()
 		view.LastHeartbeatTime = n.announced.GetLastHeartbeatTime()
-		if proto.Equal(view, n.announced) {
+		if protoequal.Encoded(view, n.announced) {
 			return
 		}
 		view.LastHeartbeatTime = heard
@@ -79,7 +79,7 @@ func (t *Table) addDeviceEvents(n *Node) {
 		if order >= 0 {
 			e.Now, now = now[0], now[1:]
 		}
-		if !proto.Equal(e.Before, e.Now) {
+		if !protoequal.Encoded(e.Before, e.Now) {
 			e.Key = deviceKey(cmp.Or(e.Now, e.Before))
 			t.deviceFeed.Add(e)
 		}

@@ -12,6 +12,7 @@ import (
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/internal/protoequal"
 	"github.com/lvmplane/lvmplane/services/nodeagent/csinode"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/inventory"
 	"github.com/lvmplane/lvmplane/services/nodeagent/lvm"
@@ -139,7 +140,7 @@ func (s *State) PutVolume(v *inventory.Volume) {
 
 func (s *State) put(v *inventory.Volume) {
 	r := s.describe(v)
-	if old := s.records[v.ID()].lv; proto.Equal(old, r.lv) {
+	if old := s.records[v.ID()].lv; protoequal.Encoded(old, r.lv) {
 		r.lv = old
 	} else {
 		s.feed.volumeChanged(v.ID())
