@@ -67,7 +67,7 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
 // Collect sends the whole of the cluster's state, or none of it.
 func (c *Collector) Collect(ch chan<- prometheus.Metric) { c.collect(sendTo(ch)) }
 
-// Gather returns the series that Collect sends. A registry would check and sort them, which is half the time of a large fleet's scrape.
+// Gather returns the series that Collect sends. A registry would check and sort them, which is slow for a large fleet.
 func (c *Collector) Gather() ([]*dto.MetricFamily, error) {
 	var families []*dto.MetricFamily
 	byGauge := map[*gaugeName]*dto.MetricFamily{}
