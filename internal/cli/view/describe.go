@@ -72,8 +72,15 @@ func describeGroup(b *strings.Builder, g *v1.VolumeGroup, now time.Time) {
 		"Pool measured", moment(pool.GetMeasureTime(), now),
 		"Pool trimmed", moment(pool.GetTrimTime(), now),
 		"Pool warning", poolWarnings(pool),
-		"RAID", when(raid != nil, fmt.Sprintf("%s%.0f%% in sync", when(raid.GetDegraded(), "degraded, "), raid.GetSyncPercent())),
+		"RAID", when(raid != nil, Sync(raid)),
 		"LVM metadata", when(g.GetMetadataSizeBytes() > 0, quantity.Format(g.GetMetadataFreeBytes())+" free of "+quantity.Format(g.GetMetadataSizeBytes())))
+}
+
+// Sync says how safe a volume group's arrays are. It reads "100% in sync" only if they are whole:
+// lvm2 gives that figure for an array that has lost a leg too.
+func Sync(raid *v1.RaidStatus) string {
+	percent := int(raid.GetSyncPercent())
+	return render.Join(", ", when(raid.GetDegraded(), "degraded"), when(!raid.GetDegraded() || percent < 100, fmt.Sprintf("%d%% in sync", percent)))
 }
 
 // DescribeVolume says what state a volume is in and why. Node is nil if it has been removed.

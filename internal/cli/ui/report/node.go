@@ -2,7 +2,6 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
@@ -114,7 +113,7 @@ func groupOf(g *v1.VolumeGroup, held []Row) Group {
 		Available: g.GetCapacity().GetAvailableBytes(), Disks: []Disk{}, Pool: poolOf(g), Largest: []Row{},
 	}
 	if raid := g.GetRaid(); raid != nil {
-		group.Message = render.Join("; ", fmt.Sprintf("RAID, %.0f%% in sync", raid.GetSyncPercent()), group.Message)
+		group.Message = render.Join("; ", "RAID, "+view.Sync(raid), group.Message)
 		if raid.GetDegraded() && group.State.Tone == Good {
 			group.State = badge(api.HealthDegraded)
 		}
