@@ -20,6 +20,7 @@ func TestAClaimNamesItsVolume(t *testing.T) {
 	s.prints("get volumes volume/shop/db -o name", "volume/pvc-1")
 	s.prints("volume manifests shop/db", id)
 	s.prints("volume modify shop/db --read-iops 9", "pvc-1")
+	s.says("volume move shop/db --node "+c.Agents[0].Name, "nothing to move: volume/shop/db is there already")
 	s.run("snapshot create s --volume shop/db")
 	s.run("volume create copy --from-volume shop/db")
 	s.prints("get volumes copy -o json", id)

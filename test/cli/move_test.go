@@ -101,6 +101,7 @@ func TestAMoveOfAVolumeInUse(t *testing.T) {
 	for _, line := range []string{"volume delete db", "volume expand db --size 7Gi"} {
 		s.fails(line+" --request-timeout 2s", "operation "+operation+" (MoveVolume) holds")
 	}
+	s.fails("volume delete db --request-timeout 2s", "hint: repeat the command later; lvmplane get operations --unfinished")
 	// Both ends are reserved.
 	s.fails("volume create big --size 6Gi --class thick --node a,b", "NoSpace")
 	s.says("operation cancel "+operation, "cancelled")

@@ -41,7 +41,10 @@ func hintFor(err error) string {
 		}
 		return "name a control plane with --server or --kubeconfig (one that uses TLS needs --ca-file), or start one with: lvmplane dev"
 	}
-	if _, ok := errors.AsType[*client.TimeoutError](err); ok {
+	if timeout, ok := errors.AsType[*client.TimeoutError](err); ok {
+		if connect.CodeOf(timeout.Last) == connect.CodeAborted && apierr.ReasonOf(timeout.Last) == api.ReasonBusy {
+			return "repeat the command later; lvmplane get operations --unfinished lists the work that is under way"
+		}
 		return "a change may still go through, and repeating the command is safe; see lvmplane status, or raise --request-timeout"
 	}
 	switch apierr.ReasonOf(err) {

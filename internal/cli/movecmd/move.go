@@ -45,7 +45,7 @@ are unstaged. Interrupting this command does not stop the move; lvmplane operati
 				}
 				request.Volumes = append(request.Volumes, name)
 			}
-			return move(ctx, a, c, &request, wait)
+			return move(ctx, a, c, &request, args, wait)
 		}),
 	}
 	a.NodeFlag(cmd, &request.Node, "the node to move to; by default the one with the most room")
@@ -57,7 +57,7 @@ are unstaged. Interrupting this command does not stop the move; lvmplane operati
 	return cmd
 }
 
-func move(ctx context.Context, a *command.App, c *client.Client, request *v1.MoveVolumesRequest, wait bool) error {
+func move(ctx context.Context, a *command.App, c *client.Client, request *v1.MoveVolumesRequest, references []string, wait bool) error {
 	if request.GetDeviceClass() != "" && !request.GetDryRun() && !request.GetLeaveSnapshots() {
 		if err := askAboutSnapshots(ctx, a, c, request); err != nil {
 			return err
@@ -69,7 +69,7 @@ func move(ctx context.Context, a *command.App, c *client.Client, request *v1.Mov
 	}
 	moves := response.GetMoves()
 	if len(moves) == 0 {
-		a.Say("nothing to move: %s there already", subjectOf(request.GetVolumes()))
+		a.Say("nothing to move: %s there already", subjectOf(references))
 		return nil
 	}
 	if err := showPlan(a, moves); err != nil {
@@ -86,9 +86,9 @@ func move(ctx context.Context, a *command.App, c *client.Client, request *v1.Mov
 	return nil
 }
 
-func subjectOf(volumes []string) string {
-	if len(volumes) == 1 {
-		return "volume/" + volumes[0] + " is"
+func subjectOf(references []string) string {
+	if len(references) == 1 {
+		return "volume/" + command.TrimKind("volume", references[0]) + " is"
 	}
 	return "the volumes are"
 }
