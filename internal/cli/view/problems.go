@@ -90,6 +90,9 @@ func fleetProblems(counts *v1.NodeCounts, nodes []*v1.Node) (problems []Problem)
 	for _, n := range nodes {
 		if found := NodeProblems(n); len(found) > 0 {
 			p := Problem{"node " + n.GetName() + ": " + found[0].What, "lvmplane describe node " + n.GetName()}
+			if more := len(found) - 1; more > 0 {
+				p.What += " (and " + render.Count(more, "more problem") + ")"
+			}
 			if n.GetState() == api.NodeReady {
 				ailing = append(ailing, p)
 			} else {
