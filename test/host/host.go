@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/lvmplane/lvmplane/test/guest"
@@ -146,6 +147,16 @@ func Root(t testing.TB) string {
 	return ""
 }
 
+// building lets one test build at a time. Otherwise one could run a program that another is still writing.
+var building sync.Mutex
+
+func build(t testing.TB, dir, name string) {
+	t.Helper()
+	building.Lock()
+	defer building.Unlock()
+	Run(t, "env", "CGO_ENABLED=0", "go", "build", "-C", Root(t), "-o", dir+"/", "./cmd/"+name)
+}
+
 // Program returns the path of one of the programs under cmd/, such as
 // "lvmplane-nodeagent". The make targets build them first. A bare go test
 // builds the program into bin/, except in a guest, which takes what is there.
@@ -155,7 +166,7 @@ func Program(t testing.TB, name string) string {
 	if dir == "" {
 		dir = filepath.Join(Root(t), "bin")
 		if !InGuest() {
-			Run(t, "env", "CGO_ENABLED=0", "go", "build", "-C", Root(t), "-o", dir+"/", "./cmd/"+name)
+			build(t, dir, name)
 		}
 	}
 	path := filepath.Join(dir, name)
