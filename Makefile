@@ -96,6 +96,20 @@ test-release: ## Test publishing, with small stand-ins for the images and a regi
 e2e: lab-parts ## Test the chart and the image on Kubernetes nodes that are guests
 	@scripts/test e2e
 
+.PHONY: conformance
+conformance: conformance-parts ## Run what is left of Kubernetes' external storage suite on the lab; TESTFLAGS='-for 30m' runs a part
+	@scripts/conformance run
+
+.PHONY: conformance-parts
+conformance-parts: lab-parts
+	go build -o $(TOOLS)/lab ./test/lab/cmd/lab
+	go test -C tools/conformance -vet=off $(suite-flags) .
+	go build -C tools/conformance $(suite-flags) -o $(TOOLS)/conformance .
+	scripts/conformance images
+
+# The suite mostly waits, so it is compiled the quick way.
+suite-flags = -gcflags='k8s.io/...=-dwarf=false -l' -ldflags '-s -w'
+
 # Benchmarks
 
 BENCH ?= .

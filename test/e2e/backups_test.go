@@ -72,11 +72,7 @@ func TestBackups(t *testing.T) {
 // startStore starts an S3 server, and returns its URL on the lab's bridge, where the API server also is.
 func (s *suite) startStore(t *testing.T) string {
 	server := s3test.Start(t, s3test.Rclone)
-	apiServer, err := url.Parse(s.Config.Host)
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", net.JoinHostPort(apiServer.Hostname(), "0"))
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", net.JoinHostPort(s.bridgeHost(), "0"))
 	if err != nil {
 		t.Fatal(err)
 	}

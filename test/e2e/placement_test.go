@@ -19,20 +19,16 @@ func TestNodeWork(t *testing.T) {
 		first = s.Nodes[1-slices.Index(s.Nodes, second)]
 	})
 	provisionsOn := func(s step, claim string, node *lab.Node) {
-		s.claim(claim, "thick", "64Mi", "")
-		if got := s.startPod(pod{claim: claim}).Spec.NodeName; got != node.Name {
+		if got := s.provision(claim, "thick"); got != node.Name {
 			s.Fatalf("the pod is on %s, want %s", got, node.Name)
 		}
-		s.write(claim)
 	}
 	s.do(t, "the control plane's node is drained", func(s step) {
-		before := s.awaitHealthy().GetStatus().GetHistory()[0]
+		before := s.awaitHealthy()
 		s.run("kubectl", "drain", first.Name, "--ignore-daemonsets", "--delete-emptydir-data")
 		provisionsOn(s, "after-drain", second)
 		s.run("kubectl", "uncordon", first.Name)
-		if after := s.awaitHealthy().GetStatus().GetHistory()[0]; !after.GetLastTransitionTime().AsTime().Equal(before.GetLastTransitionTime().AsTime()) {
-			s.Errorf("the history began with %v, and now with %v", before, after)
-		}
+		s.expectSameHistory(before)
 	})
 	s.do(t, "its next node dies and is deleted", func(s step) {
 		second.PowerCut()

@@ -5,6 +5,7 @@ package e2e
 import (
 	"crypto/tls"
 	"crypto/x509"
+	_ "embed"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,37 +25,13 @@ import (
 	"github.com/lvmplane/lvmplane/test/lab"
 )
 
-// classes puts a thin class on each node's first disk, and a thick one on its second.
-const classes = `
-deviceClasses:
-  - name: thin
-    default: true
-    devices: [{paths: ["/dev/disk/by-id/virtio-*-a"]}]
-    thinPool: {}
-  - name: thick
-    devices: [{paths: ["/dev/disk/by-id/virtio-*-b"]}]
-    fsType: ext4
-`
-
-// emulated fits the time limits and the CPU shares to nodes that are tens of times slower than real ones.
-const emulated = `
-controlPlane:
-  nodeTimeout: 2m
-  degradedAfter: 10m
-  extraArgs: [--lease=30s, --kube-lease=90s, --grace=90s]
-  resources: {requests: {cpu: 250m}}
-sidecars:
-  resources: {requests: {cpu: 50m}}
-node:
-  resources: {requests: {cpu: 200m}}
-  registrarResources: {requests: {cpu: 50m}}
-  registrarExtraArgs: [--timeout=1m, --confirm-timeout=2m]
-`
+//go:embed testdata/values.yaml
+var labValues string
 
 // install installs or upgrades the release with more values.
 func (s step) install(values string) {
 	s.Helper()
-	s.must(s.InstallChart(s.ctx, namespace, classes+emulated, s.values, values))
+	s.must(s.InstallChart(s.ctx, namespace, labValues, s.values, values))
 }
 
 // cli runs the CLI as a user would, with only a kubeconfig.
@@ -65,7 +43,7 @@ func (s step) cli(args ...string) string {
 // apiClient calls one control plane pod directly. Polling through the CLI
 // would cost an emulated kubelet a port-forward each time.
 type apiClient struct {
-	pod      string // its UID and address
+	pod      string // its UID, address and CA
 	clusters lvmplanev1connect.ClusterServiceClient
 	nodes    lvmplanev1connect.NodeServiceClient
 	volumes  lvmplanev1connect.VolumeServiceClient
@@ -81,13 +59,13 @@ func (s step) connect() (*apiClient, error) {
 		return nil, fmt.Errorf("no control plane pod is ready: %s", describePods(pods...))
 	}
 	pod := pods[i]
-	key := string(pod.UID) + pod.Status.PodIP
-	if s.api != nil && s.api.pod == key {
-		return s.api, nil
-	}
 	ca, err := s.Client.CoreV1().ConfigMaps(namespace).Get(s.ctx, "lvmplane-ca", metav1.GetOptions{})
 	if err != nil {
 		return nil, err
+	}
+	key := string(pod.UID) + pod.Status.PodIP + ca.Data[api.KeyCA]
+	if s.api != nil && s.api.pod == key {
+		return s.api, nil
 	}
 	viewer, err := s.ConfigForServiceAccount(s.ctx, namespace, "lvmplane-viewer")
 	if err != nil {
@@ -147,6 +125,33 @@ func (s step) awaitInstalled() {
 	for _, node := range s.Nodes {
 		s.must(s.driverListed(node))
 	}
+	s.awaitHealthy()
+}
+
+// expectSameHistory checks that the records have been carried over since the cluster was in an earlier state.
+func (s step) expectSameHistory(before *v1.Cluster) {
+	s.Helper()
+	was, is := before.GetStatus().GetHistory()[0], s.awaitHealthy().GetStatus().GetHistory()[0]
+	if !proto.Equal(was, is) {
+		s.Errorf("the history began with %v, and now with %v", was, is)
+	}
+}
+
+// awaitRollout waits until all of so many control plane pods are ready, and they and the agents are of the chart's present revision.
+func (s step) awaitRollout(replicas int) {
+	s.Helper()
+	s.await(fmt.Sprint("the rollout of ", replicas, " replicas"), func() error {
+		maps := s.Client.CoreV1().ConfigMaps(namespace)
+		config, err1 := maps.Get(s.ctx, "lvmplane-config", metav1.GetOptions{})
+		status, err2 := maps.Get(s.ctx, "lvmplane-status", metav1.GetOptions{})
+		pods, err3 := s.pods(api.ComponentControlPlane)
+		if err := errors.Join(err1, err2, err3); err != nil {
+			return err
+		}
+		return errors.Join(
+			unless(len(pods) == replicas && !slices.ContainsFunc(pods, func(p corev1.Pod) bool { return !podReady(p) }), describePods(pods...)),
+			unless(status.Data["revision"] == config.Data["revision"], status.Data["status.yaml"]))
+	})
 	s.awaitHealthy()
 }
 

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,7 +39,8 @@ type step struct {
 	ctx context.Context
 }
 
-func start(t *testing.T, nodes int) *suite {
+// start starts a lab, whose nodes also have the images of these archives.
+func start(t *testing.T, nodes int, images ...string) *suite {
 	host.NeedQEMU(t)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -56,13 +58,19 @@ func start(t *testing.T, nodes int) *suite {
 		}
 		t.Logf("what is known of the failure is in %s", artifacts)
 	})
-	cluster, err := lab.StartCluster(ctx, dir, nodes)
+	cluster, err := lab.StartCluster(ctx, dir, nodes, images...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(cluster.Stop)
 	t.Logf("KUBECONFIG=%s nsenter --target %d --user --net --preserve-credentials", cluster.Kubeconfig, os.Getpid())
 	return &suite{Cluster: cluster, sums: map[string]string{}}
+}
+
+// bridgeHost returns this machine's address, as pods reach it.
+func (s *suite) bridgeHost() string {
+	host, _, _ := net.SplitHostPort(strings.TrimPrefix(s.Config.Host, "https://")) // the lab has made it
+	return host
 }
 
 func artifactDir(t *testing.T) string { return filepath.Join(host.Root(t), "artifacts", t.Name()) }

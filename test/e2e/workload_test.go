@@ -57,6 +57,8 @@ func (s step) volumeOf(claim string) *corev1.PersistentVolume {
 type pod struct {
 	name, claim     string
 	block, readOnly bool
+	// script runs in place of idling.
+	script string
 	// prefer is where the scheduler puts the pod if its volume allows.
 	prefer *lab.Node
 }
@@ -68,6 +70,9 @@ func (s step) startPod(p pod) *corev1.Pod {
 		p.name = p.claim
 	}
 	container := corev1.Container{Name: "app", Image: lab.BusyboxImage}
+	if p.script != "" {
+		container.Command = []string{"busybox", "sh", "-ec", p.script}
+	}
 	// With no request, a pod gets almost no time on a node whose one processor is busy.
 	container.Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("75m")}
 	spec := corev1.PodSpec{
@@ -106,6 +111,15 @@ func (s step) awaitPod(name string, restarts int32) (p *corev1.Pod) {
 		return unless(podReady(*p) && p.Status.ContainerStatuses[0].RestartCount >= restarts, describePods(*p))
 	})
 	return p
+}
+
+// provision checks that a new claim is made and mounted, and returns its pod's node.
+func (s step) provision(claim, class string) string {
+	s.Helper()
+	s.claim(claim, class, "64Mi", "")
+	node := s.startPod(pod{claim: claim}).Spec.NodeName
+	s.write(claim)
+	return node
 }
 
 func podReady(p corev1.Pod) bool {

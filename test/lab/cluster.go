@@ -28,7 +28,8 @@ type Cluster struct {
 
 // StartCluster returns once the nodes are Ready. The process must be root, or
 // mapped to it, in a new network namespace. The context bounds the start only.
-func StartCluster(ctx context.Context, dir string, nodes int) (*Cluster, error) {
+// The nodes have the lab's images, and those of any further archives.
+func StartCluster(ctx context.Context, dir string, nodes int, archives ...string) (*Cluster, error) {
 	if err := makeNetwork(ctx, nodes); err != nil {
 		return nil, err
 	}
@@ -38,14 +39,14 @@ func StartCluster(ctx context.Context, dir string, nodes int) (*Cluster, error) 
 	}
 	k.stops = slices.Insert(k.stops, 0, func() { removeNetwork(nodes) })
 	c := &Cluster{Kubernetes: k}
-	if err := c.start(ctx, nodes); err != nil {
+	if err := c.start(ctx, nodes, archives); err != nil {
 		c.Stop()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Cluster) start(ctx context.Context, nodes int) error {
+func (c *Cluster) start(ctx context.Context, nodes int, archives []string) error {
 	dns, err := net.ListenPacket("udp", bridgeIP+":53")
 	if err != nil {
 		return err
@@ -58,7 +59,7 @@ func (c *Cluster) start(ctx context.Context, nodes int) error {
 		return err
 	}
 	images := c.path("images")
-	if err := importImages(ctx, images); err != nil {
+	if err := importImages(ctx, images, archives); err != nil {
 		return fmt.Errorf("import the images: %w", err)
 	}
 	defer os.RemoveAll(images)

@@ -1,4 +1,4 @@
-# Runs a containerd that can do nothing but import, with all its files under $1.
+# Runs a containerd that can do nothing but import, with all its files under $1. Further arguments are archives.
 mkdir -p "$1"
 mount -t tmpfs run /run
 cat >/run/containerd.toml <<END
@@ -11,7 +11,7 @@ until [[ -S /run/containerd/containerd.sock ]]; do
   kill -0 $!
   sleep 0.1
 done
-for image in .cache/image/lab-*.tar; do
+for image in .cache/image/lab-*.tar "${@:2}"; do
   ctr --namespace k8s.io images import --snapshotter overlayfs "$image"
 done
 kill $!

@@ -1,0 +1,5 @@
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttributesClass
+metadata: {name: limited}
+driverName: csi.lvmplane.io
+parameters: {lvmplane.io/write-iops: "2000"}
