@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"net/http"
@@ -52,13 +53,6 @@ func work(definition, name string) error {
 	testsuites.CSISuites = slices.DeleteFunc(testsuites.CSISuites, func(suite func() storageframework.TestSuite) bool {
 		return !slices.Contains(suites, suite().GetTestSuiteInfo().Name)
 	})
-	ginkgo.BeforeEach(func() {
-		for part, why := range unfit {
-			if strings.Contains(ginkgo.CurrentSpecReport().FullText(), part) {
-				ginkgo.Skip(why)
-			}
-		}
-	})
 	config, reporter := ginkgo.GinkgoConfiguration()
 	reporter.NoColor, reporter.SilenceSkips = true, true
 	judge := resultOf
@@ -73,15 +67,26 @@ func work(definition, name string) error {
 	if err := external.AddDriverDefinition(definition); err != nil {
 		return err
 	}
+	// This makes a dry run, in which every test passes, and after which Ginkgo has forgotten the hooks that came before it.
+	framework.AfterReadingAllFlags(&framework.TestContext)
+	ginkgo.BeforeEach(func() {
+		for part, why := range unfit {
+			if strings.Contains(ginkgo.CurrentSpecReport().FullText(), part) {
+				ginkgo.Skip(why)
+			}
+		}
+	})
 	var results []result
 	ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
 		if r := judge(report); name == "" || r.Name == name {
 			results = append(results, r)
 		}
 	})
-	framework.AfterReadingAllFlags(&framework.TestContext)
 	gomega.RegisterFailHandler(framework.Fail)
-	ginkgo.RunSpecs(unheeded{}, "storage", config, reporter)
+	succeeded := ginkgo.RunSpecs(unheeded{}, "storage", config, reporter)
+	if !succeeded && !slices.ContainsFunc(results, func(r result) bool { return r.State == failed || r.State == notRun }) {
+		return errors.New("the suite has failed, and no test's result says so")
+	}
 	return json.NewEncoder(os.NewFile(resultsFD, "results")).Encode(results)
 }
 
