@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -25,6 +26,7 @@ const (
 // suite is a cluster, and what the steps so far have done to it.
 type suite struct {
 	*lab.Cluster
+	dir string
 	// sums holds the checksum of what was written to each claim.
 	sums map[string]string
 	api  *apiClient
@@ -64,7 +66,7 @@ func start(t *testing.T, nodes int, images ...string) *suite {
 	}
 	t.Cleanup(cluster.Stop)
 	t.Logf("KUBECONFIG=%s nsenter --target %d --user --net --preserve-credentials", cluster.Kubeconfig, os.Getpid())
-	return &suite{Cluster: cluster, sums: map[string]string{}}
+	return &suite{Cluster: cluster, dir: t.TempDir(), sums: map[string]string{}}
 }
 
 // bridgeHost returns this machine's address, as pods reach it.
@@ -138,4 +140,14 @@ func unless[T any](ok bool, seen T) error {
 		return nil
 	}
 	return fmt.Errorf("%v", seen)
+}
+
+// file writes a file for kubectl or helm. They split a path at its commas, so its folder is not named after the step.
+func (s step) file(content string) string {
+	s.Helper()
+	file, err := os.CreateTemp(s.dir, "*.yaml")
+	s.must(err)
+	_, err = file.WriteString(content)
+	s.must(errors.Join(err, file.Close()))
+	return file.Name()
 }

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -39,9 +38,8 @@ func TestUpgrade(t *testing.T) {
 	node, claims := s.Nodes[0].Name, []string{"files", "block"}
 	var before *v1.Cluster
 	s.do(t, "install the release", func(s step) {
-		values := filepath.Join(s.TempDir(), "values.yaml")
 		// It has no Lease.
-		s.must(os.WriteFile(values, []byte(strings.Replace(labValues, "--kube-lease=90s, ", "", 1)), 0o644))
+		values := s.file(strings.Replace(labValues, "--kube-lease=90s, ", "", 1))
 		s.run("helm", "install", "lvmplane", filepath.Join(released, lab.Chart), "--namespace", namespace, "--create-namespace",
 			"--values", values, "--set", "image.repository=localhost/lvmplane,image.tag=released")
 		s.awaitInstalled()

@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -21,9 +19,7 @@ import (
 
 func (s step) apply(manifest string) {
 	s.Helper()
-	file := filepath.Join(s.TempDir(), "manifest.yaml")
-	s.must(os.WriteFile(file, []byte(manifest), 0o644))
-	s.run("kubectl", "apply", "-f", file)
+	s.run("kubectl", "apply", "-f", s.file(manifest))
 }
 
 // claim makes a claim. More is further fields of its spec, as one line of YAML.
