@@ -61,7 +61,8 @@ func work(definition, name string) error {
 		judge, stop = rehearse()
 		defer stop()
 	} else {
-		config.FocusStrings, reporter.Verbose = []string{regexp.QuoteMeta(name) + "$"}, true
+		// A container with no text leaves two spaces in a name, and one in what Ginkgo matches.
+		config.FocusStrings, reporter.Verbose = []string{strings.Join(strings.Fields(regexp.QuoteMeta(name)), " +") + "$"}, true
 		framework.NewFrameworkExtensions = append(framework.NewFrameworkExtensions, logEventsOnFailure)
 	}
 	if err := external.AddDriverDefinition(definition); err != nil {
@@ -101,7 +102,9 @@ func resultOf(report ginkgo.SpecReport) result {
 	case types.SpecStatePassed:
 		r.State = passed
 	case types.SpecStateSkipped:
-		r.State = skipped
+		if r.State = skipped; r.Reason == "" {
+			r.State, r.Reason = failed, "The test was not selected"
+		}
 	}
 	return r
 }
