@@ -120,6 +120,10 @@ func (p part) runOne(ctx context.Context, test result) error {
 	return p.results.add(test)
 }
 
+func classOf(definition string) string {
+	return strings.TrimSuffix(filepath.Base(definition), filepath.Ext(definition))
+}
+
 func callWorker(ctx context.Context, definition, name string, log io.Writer) ([]result, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -140,7 +144,7 @@ func callWorker(ctx context.Context, definition, name string, log io.Writer) ([]
 		return nil, err
 	}
 	for i := range results {
-		results[i].definition, results[i].Class = definition, strings.TrimSuffix(filepath.Base(definition), filepath.Ext(definition))
+		results[i].definition, results[i].Class = definition, classOf(definition)
 	}
 	return results, nil
 }

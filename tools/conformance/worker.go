@@ -39,10 +39,12 @@ var suites = []string{
 	"subPath", "topology", "volume-expand", "volume-modify", "volumeMode", "volumes",
 }
 
-// unfit maps a part of a test's name to why the lab cannot run it.
-var unfit = map[string]string{
-	"[Disruptive]":           "Stops kubelet through SSH, which the lab's nodes lack",
-	"any volume data source": "Needs the images of a volume populator",
+// unfit lists the tests that cannot be run, by a part of their names. A class limits an entry to that definition.
+var unfit = []struct{ class, part, why string }{
+	{"", "[Disruptive]", "Stops kubelet through SSH, which the lab's nodes lack"},
+	{"", "any volume data source", "Needs the images of a volume populator"},
+	// The suite has one capability for clones, whether or not the source is in use.
+	{"thick", "concurrently access the volume and its clone", "Clones a volume that a pod is using, which a thick class refuses"},
 }
 
 // work runs the test of that name. With no name, it tells which tests there are, and which of them are skipped.
@@ -71,9 +73,9 @@ func work(definition, name string) error {
 	// This makes a dry run, in which every test passes, and after which Ginkgo has forgotten the hooks that came before it.
 	framework.AfterReadingAllFlags(&framework.TestContext)
 	ginkgo.BeforeEach(func() {
-		for part, why := range unfit {
-			if strings.Contains(ginkgo.CurrentSpecReport().FullText(), part) {
-				ginkgo.Skip(why)
+		for _, test := range unfit {
+			if (test.class == "" || test.class == classOf(definition)) && strings.Contains(ginkgo.CurrentSpecReport().FullText(), test.part) {
+				ginkgo.Skip(test.why)
 			}
 		}
 	})
