@@ -94,7 +94,7 @@ and otherwise to the one in your kubeconfig's cluster. To try it: lvmplane dev -
 	add("Change:", a.applyCommand(), a.deleteCommand(), a.volumeCommand(), a.snapshotCommand(), a.nodeCommand(), a.deviceCommand(),
 		a.poolCommand(), a.operationCommand())
 	add("Set up and look after:", append(extra, a.certsCommand(), a.convertCommand(), a.stateCommand(), a.backupCommand(), a.bundleCommand())...)
-	root.AddCommand(a.versionCommand())
+	root.AddCommand(a.versionCommand(), a.awaitPodsCommand())
 	return root
 }
 

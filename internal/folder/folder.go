@@ -1,4 +1,4 @@
-// Package folder explains why one of lvmplane's own folders cannot be used.
+// Package folder explains why one of lvmplane's own folders cannot be used, and sets one aside.
 package folder
 
 import (

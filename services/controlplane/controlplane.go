@@ -74,7 +74,7 @@ func Run(ctx context.Context, cfg Config) error {
 func (r *replica) serve(ctx context.Context) error {
 	cfg, self := r.cfg, r.cfg.candidate()
 	member := etcd.Member{Name: cfg.Name, Dir: cfg.DataDir, APIAddress: self.API, TLS: cfg.TLS, ServerName: cfg.ServerName}
-	database, err := etcd.Open(ctx, cfg.Etcd, member, cfg.Logger)
+	database, err := r.openEtcd(ctx, member)
 	if err != nil {
 		return err
 	}

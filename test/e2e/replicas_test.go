@@ -29,6 +29,16 @@ controlPlane:
             labelSelector: {matchLabels: {app.kubernetes.io/component: controlplane}}
 `
 
+// apart is the chart's own rule. Given as a value, it keeps the chart from counting the nodes.
+const apart = `
+controlPlane:
+  affinity:
+    podAntiAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        - topologyKey: kubernetes.io/hostname
+          labelSelector: {matchLabels: {app.kubernetes.io/component: controlplane}}
+`
+
 // TestThreeReplicas takes one installation's records from one replica to three, through their troubles, and back to one.
 func TestThreeReplicas(t *testing.T) {
 	const three = "controlPlane: {replicas: 3}"
@@ -43,6 +53,21 @@ func TestThreeReplicas(t *testing.T) {
 			s.Fatalf("got %v, want a refusal", err)
 		}
 		s.provision("files", "thick")
+	})
+	s.do(t, "a replica that would be Pending costs no pause", func(s step) {
+		before, err := s.pods(api.ComponentControlPlane)
+		s.must(err)
+		if err := s.InstallChart(s.ctx, namespace, labValues, three, apart); err == nil || !strings.Contains(err.Error(), "lvmplane-replica-trial") {
+			s.Fatalf("got %v, want the trial to fail", err)
+		}
+		s.run("helm", "rollback", "lvmplane", "--namespace", namespace)
+		s.run("kubectl", "--namespace", namespace, "delete", "job", "lvmplane-replica-trial", "--cascade=foreground")
+		after, err := s.pods(api.ComponentControlPlane)
+		s.must(err)
+		if len(after) != 1 || after[0].UID != before[0].UID || !podReady(after[0]) {
+			s.Fatalf("the control plane was %s, and is %s", describePods(before...), describePods(after...))
+		}
+		s.awaitHealthy()
 	})
 	s.do(t, "one becomes three", func(s step) {
 		s.values = crowded
@@ -75,9 +100,11 @@ func TestThreeReplicas(t *testing.T) {
 		s.awaitVolumes(api.VolumeReady, "files", "later")
 	})
 	s.do(t, "three become one", func(s step) {
-		s.install("etcd: {location: pod}")
-		s.awaitRollout(1)
-		s.expectSameHistory(first)
+		for _, values := range []string{"", "etcd: {location: pod}"} {
+			s.install(values)
+			s.awaitRollout(1)
+			s.expectSameHistory(first)
+		}
 		s.run("kubectl", "delete", "pod", "files", "--ignore-not-found")
 		s.startPod(pod{claim: "files"})
 		s.expectData("files", s.sums["files"])

@@ -192,7 +192,7 @@ func testThreeAndBack(t *testing.T, c *cluster) {
 	c.patch(t, "node/c", "spec: {taints: [{key: reserved, effect: NoSchedule}]}")
 	refused(t, c.InstallChart(patient(t), namespace, three), "2 nodes could run a replica")
 	c.patch(t, "node/c", "spec: {taints: null}")
-	c.upgrade(t, three)
+	c.tryReplicas(t, three)
 	c.expectNames(t, "deployments")
 	must(c.Run(patient(t), "helm", "rollback", "lvmplane", "--namespace", namespace))(t)
 	c.expectNames(t, "statefulsets")
@@ -216,7 +216,11 @@ func testThreeAndBack(t *testing.T, c *cluster) {
 		stopping.Go(member.stopControlPlane)
 	}
 	stopping.Wait()
+	// As after Helm's rollback, the first member starts alone on its own folder.
 	c.configure = nil
+	c.startControlPlane(t)
+	c.expectWhole(t, false)
+	must(os.Stat(filepath.Join(c.dataDir+".former", "etcd")))(t)
 	c.move(t)
 	c.expectWhole(t, false)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 // testGrowth uses the real StatefulSet controller. No pod is ever ready, as the new
@@ -29,8 +30,18 @@ func testGrowth(t *testing.T, c *cluster) {
 	replicas(1)
 	must(c.Start("kube-controller-manager", "--kubeconfig="+c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--controllers=statefulset"))(t)
 	expectPeers(false)
+	lone := c.get(t, first, "{.metadata.uid}")
 	replicas(3)
+	run := func(pod string) {
+		c.expect(t, pod, "{.kind}", "Pod")
+		c.patch(t, pod, "status: {phase: Running}", "status")
+	}
+	run("pod/lvmplane-controlplane-1")
+	time.Sleep(5 * time.Second) // The leader looks twice.
+	equal(t, "the first pod, while another is Pending", c.get(t, first, "{.metadata.uid}"), lone)
+	run("pod/lvmplane-controlplane-2")
 	expectPeers(true)
+	c.patch(t, "pod/lvmplane-controlplane-1", "status: {phase: Pending}", "status")
 	c.expect(t, "statefulset/lvmplane-controlplane", "{.status.updatedReplicas}", "3")
 
 	// Two members have run, and one's Node is deleted.

@@ -1,4 +1,4 @@
-// Package helmhook is what the chart's pre-delete hook does in Kubernetes, before and after it deletes the cluster.
+// Package helmhook is what the chart's hooks do in Kubernetes: around the delete of the cluster, and before one replica becomes three.
 package helmhook
 
 import (
@@ -48,17 +48,11 @@ type Installation struct {
 
 // Find returns the installation that is older than the hook's Job, or ErrNotOurs. With no kubeconfig it acts as its pod.
 func Find(ctx context.Context, kubeconfig, namespace, job string) (*Installation, error) {
-	config, err := rest.InClusterConfig()
-	if kubeconfig != "" {
-		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
-	}
+	client, err := connect(kubeconfig)
 	if err != nil {
-		return nil, fmt.Errorf("read the Kubernetes credentials: %w", err)
-	}
-	in := &Installation{namespace: namespace}
-	if in.client, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err
 	}
+	in := &Installation{client: client, namespace: namespace}
 	// A pod may start before its network does.
 	var last error
 	if wait.PollUntilContextTimeout(ctx, time.Second, patience, true, func(ctx context.Context) (bool, error) {
@@ -68,6 +62,17 @@ func Find(ctx context.Context, kubeconfig, namespace, job string) (*Installation
 		return nil, fmt.Errorf("look at the installation in namespace %s: %w", namespace, last)
 	}
 	return in, nil
+}
+
+func connect(kubeconfig string) (*kubernetes.Clientset, error) {
+	config, err := rest.InClusterConfig()
+	if kubeconfig != "" {
+		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the Kubernetes credentials: %w", err)
+	}
+	return kubernetes.NewForConfig(config)
 }
 
 // read ends with the ConfigMap, so that all it has read before is known to be that installation's.

@@ -30,6 +30,16 @@ const loneName, loneAddress = "lvmplane", "127.0.0.1:1"
 
 const defaultQuota = 2 << 30
 
+// NotAloneError says that a member has been given no peers, though its data is that of one among several.
+type NotAloneError struct {
+	Dir     string
+	Members int
+}
+
+func (e *NotAloneError) Error() string {
+	return fmt.Sprintf("%s holds one of %d etcd members: set --etcd-peers, or restore a backup into an empty folder", e.Dir, e.Members)
+}
+
 func (e *Etcd) start(ctx context.Context) error {
 	if e.member.Dir == "" {
 		return errors.New("the embedded etcd needs --data-dir; or name another with --etcd-endpoints")
@@ -144,7 +154,7 @@ func (e *Etcd) awaitQuorum(ctx context.Context) error {
 	server := e.embedded.Server
 	for {
 		if members := len(server.Cluster().Members()); e.lone() && members > 1 {
-			return fmt.Errorf("%s holds one of %d etcd members: set --etcd-peers, or restore a backup into an empty folder", e.member.Dir, members)
+			return &NotAloneError{Dir: e.member.Dir, Members: members}
 		}
 		select {
 		case <-server.ReadyNotify():

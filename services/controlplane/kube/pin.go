@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +12,7 @@ import (
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/internal/folder"
 )
 
 var errPinnedElsewhere = errors.New("its data is on another node")
@@ -84,21 +82,9 @@ func (p *Platform) setAside() error {
 	if p.dataDir == "" {
 		return nil
 	}
-	if _, err := os.Lstat(p.dataDir); errors.Is(err, fs.ErrNotExist) {
-		return nil
+	former, err := folder.SetAside(p.dataDir)
+	if former != "" {
+		p.site.Logger.Warn("set aside the etcd data of an earlier installation", "folder", former)
 	}
-	former := filepath.Clean(p.dataDir) + ".former"
-	if err := os.RemoveAll(former); err != nil {
-		return err
-	}
-	if err := os.Rename(p.dataDir, former); err != nil {
-		return err
-	}
-	p.site.Logger.Warn("set aside the etcd data of an earlier installation", "folder", former)
-	// Once the volume is pinned, a power cut must not bring the old data back.
-	parent, err := os.Open(filepath.Dir(former))
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
+	return err
 }

@@ -4,6 +4,12 @@
 {{- if and (eq $store "pod") (include "lvmplane.hasHostVolume" .) (not (lookup "v1" "Secret" .Release.Namespace "lvmplane-checkpoint")) }}
 {{- fail "the running control plane has saved no checkpoint, so its records would stay behind: upgrade without etcd.location=pod first, and set it once that has rolled out" }}
 {{- end }}
+{{- if and (not $movable) (eq $replicas 1) }}
+{{- $before := lookup "apps/v1" "StatefulSet" .Release.Namespace "lvmplane-controlplane" }}
+{{- if and $before (gt (int $before.spec.replicas) 1) $before.status.readyReplicas (not (lookup "v1" "Secret" .Release.Namespace "lvmplane-checkpoint")) }}
+{{- fail "the running control plane has saved no checkpoint, so its records would stay behind: upgrade with three replicas first, and go to one once that has rolled out" }}
+{{- end }}
+{{- end }}
 {{- if and .Release.IsUpgrade (not $movable) (gt $replicas 1) (not .Values.controlPlane.affinity) }}
 {{- include "lvmplane.checkRoomForThree" . }}
 {{- end }}
