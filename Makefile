@@ -215,6 +215,7 @@ lint-go:
 	scripts/lint-go
 	cd tools/image && ../../scripts/lint-go
 	cd tools/compat && ../../scripts/lint-go
+	cd tools/conformance && ../../scripts/lint-go
 
 .PHONY: lint-proto
 lint-proto: buf
