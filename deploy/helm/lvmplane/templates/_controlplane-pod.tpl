@@ -24,6 +24,8 @@ metadata:
 spec:
   serviceAccountName: lvmplane-controlplane
   enableServiceLinks: false
+  # A leader that is killed before its last checkpoint costs the next one a recovery, and a busy node can take long.
+  terminationGracePeriodSeconds: 90
   {{- include "lvmplane.pullSecrets" . | nindent 2 }}
   {{- include "lvmplane.scheduling" $scheduling | nindent 2 }}
   {{ $podContext }}

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// lastWords bounds the final checkpoint, and then the release. Both fit in a pod's 30 s to stop.
+	// lastWords bounds the final checkpoint, and then the release. Both fit in a pod's time to stop.
 	lastWords = 10 * time.Second
 	// tolerated is how many saves in a row may fail before that is reported.
 	tolerated = 2
