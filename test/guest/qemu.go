@@ -88,9 +88,8 @@ func qemuArgs(cfg Config, k kernel) []string {
 	}
 	for i, d := range append(slices.Clone(cfg.Disks), Disk{Serial: scratchSerial}) {
 		// A power cut kills QEMU and not this machine, so what reached the
-		// file is kept without an fsync. Zeroes become holes, so that a guest
-		// which erases a large disk does not fill the disk of this machine.
-		drive := fmt.Sprintf("if=none,id=d%d,format=raw,cache=unsafe,discard=unmap,detect-zeroes=unmap,file=%s", i, escape(DiskFile(cfg.Dir, d.Serial)))
+		// file is kept without an fsync.
+		drive := fmt.Sprintf("if=none,id=d%d,format=raw,cache=unsafe,discard=unmap,file=%s", i, escape(DiskFile(cfg.Dir, d.Serial)))
 		device := "virtio-blk-pci"
 		if d.WWN != 0 {
 			device = fmt.Sprintf("scsi-hd,wwn=%#x", d.WWN)

@@ -39,7 +39,7 @@ func newNode(ctx context.Context, k *Kubernetes, i, nodes int, images string) (*
 		Hostname:  name,
 		Udev:      true,
 		MemoryMiB: 4096,
-		Disks:     []guest.Disk{{Serial: name + "-a", Size: 20 << 30}, {Serial: name + "-b", Size: 20 << 30}, {Serial: "containerd", Size: 8 << 30}},
+		Disks:     []guest.Disk{{Serial: name + "-a", Size: 10 << 30}, {Serial: name + "-b", Size: 10 << 30}, {Serial: "containerd", Size: 8 << 30}},
 		NIC:       &guest.NIC{Tap: tapName(i), MAC: fmt.Sprintf("52:54:00:00:01:%02x", i), Address: nodeIP(i) + "/24"},
 	}}
 	for _, dir := range []string{n.config.Dir, n.config.Share} {
