@@ -1,6 +1,7 @@
 package helmhook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,18 +19,18 @@ func AwaitPods(ctx context.Context, kubeconfig, namespace, selector string, coun
 	if err != nil {
 		return err
 	}
-	var last error
+	// What was last seen of the pods says more than a request that the deadline has cut short.
+	var seen, failure error
 	if wait.PollUntilContextTimeout(ctx, time.Second, timeout, true, func(ctx context.Context) (bool, error) {
-		switch pods, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector}); {
-		case err == nil:
-			last = unstarted(pods.Items, count)
-			return last == nil, nil
-		case ctx.Err() == nil || last == nil:
-			last = err
+		pods, err := client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+		if err != nil {
+			failure = cmp.Or(failure, err)
+			return false, nil
 		}
-		return false, nil
+		seen = unstarted(pods.Items, count)
+		return seen == nil, nil
 	}) != nil {
-		return fmt.Errorf("after %s: %w", timeout, last)
+		return fmt.Errorf("after %s: %w", timeout, cmp.Or(seen, failure))
 	}
 	return nil
 }
