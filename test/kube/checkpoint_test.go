@@ -193,7 +193,7 @@ func testThreeAndBack(t *testing.T, c *cluster) {
 	refused(t, c.InstallChart(patient(t), namespace, three), "2 nodes could run a replica")
 	c.patch(t, "node/c", "spec: {taints: null}")
 	c.tryReplicas(t, three)
-	c.expectNames(t, "deployments")
+	c.expect(t, "deployments", "{.items[*].spec.replicas}", "0")
 	must(c.Run(patient(t), "helm", "rollback", "lvmplane", "--namespace", namespace))(t)
 	c.expectNames(t, "statefulsets")
 	c.rollControlPlane(t)

@@ -26,9 +26,9 @@ func (c *cluster) tryReplicas(t *testing.T, values string) {
 	refused(t, err, "lvmplane-replica-trial")
 	refused(t, log, "1 of 2 pods have started")
 	refused(t, log, "is Pending")
-	equal(t, "the lone replica", c.get(t, "deployment/lvmplane-controlplane", identity), lone)
 	c.expectNames(t, "statefulsets")
 	must(c.Run(patient(t), "helm", "rollback", "lvmplane", "--namespace", namespace))(t)
+	equal(t, "the lone replica", c.get(t, "deployment/lvmplane-controlplane", identity), lone)
 
 	log, err = c.upgradeWithTrial(t, values, 2)
 	check(t, errors.Join(log, err))

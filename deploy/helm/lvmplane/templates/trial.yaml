@@ -1,5 +1,5 @@
 {{- /*
-Three embedded members lead only once all have started, and Helm deletes a lone replica's Deployment before
+Three embedded members lead only once all have started, and Helm stops a lone replica's Deployment before
 that. So two pods that ask for what the new replicas will must first run beside it.
 */}}
 {{- $values := .Values.controlPlane }}
@@ -8,6 +8,20 @@ that. So two pods that ask for what the new replicas will must first run beside 
 {{- $before := lookup "apps/v1" "Deployment" .Release.Namespace "lvmplane-controlplane" }}
 {{- if and $before (eq (int $before.spec.replicas) 1) }}
 {{- $replica := include "lvmplane.controlPlanePod" . | fromYaml }}
+# It stays until the next upgrade, because Helm 3 cannot roll back a failed one that would have deleted it.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: lvmplane-controlplane
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "lvmplane.labels" . | nindent 4 }}
+  annotations:
+    lvmplane.io/revision: {{ include "lvmplane.revision" . | quote }}
+spec:
+  replicas: 0
+  selector: {{ toJson $before.spec.selector }}
+  template: {{ toJson $before.spec.template }}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:

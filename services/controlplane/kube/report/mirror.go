@@ -137,6 +137,9 @@ func (f *fleet) table() string {
 		if r.node.GetCordoned() {
 			state += ",Cordoned"
 		}
+		if r.node.GetUnschedulable() {
+			state += ",SchedulingDisabled"
+		}
 		if pool := r.group.GetThinPool(); pool != nil {
 			metadata = fmt.Sprintf("%d%%", percent(pool.GetMetadataUsedBytes(), pool.GetMetadataSizeBytes()))
 		}

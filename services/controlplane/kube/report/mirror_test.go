@@ -58,3 +58,11 @@ new   NotReady  -      0     0      0%    -          0         0
 		t.Errorf("got\n%s", got)
 	}
 }
+
+func TestTableShowsBothCordons(t *testing.T) {
+	var f fleet
+	f.observe(&v1.WatchNodesResponse{Nodes: []*v1.Node{{Name: "a", State: "Ready", Selected: true, Cordoned: true, Unschedulable: true}}}, true)
+	if table := f.table(); !strings.Contains(table, "Ready,Cordoned,SchedulingDisabled") {
+		t.Errorf("the table is:\n%s", table)
+	}
+}
