@@ -342,7 +342,7 @@ type BackupFilter struct {
 	// Take `name` as an id only.
 	ById  bool   `protobuf:"varint,2,opt,name=by_id,json=byId,proto3" json:"by_id,omitempty"`
 	Store string `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
-	// The id or the name of the volume that they are copies of.
+	// The id, the name or the claim ("namespace/name") of the volume that they are copies of.
 	Volume string `protobuf:"bytes,4,opt,name=volume,proto3" json:"volume,omitempty"`
 	// "namespace/name", or "namespace/" for all of a namespace.
 	Claim    string `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`

@@ -27,7 +27,7 @@ func GetBackups(a *command.App) *cobra.Command {
 	states := []string{api.BackupCreating, api.BackupReady, api.BackupFailed, api.BackupDamaged, api.BackupMissing, api.BackupDeleting}
 	flags := cmd.Flags()
 	storeFlag(a, cmd, &filter.Store, "only those in this backup `store`")
-	flags.StringVar(&filter.Volume, "volume", "", "only those of the `volume` with this name or id")
+	flags.StringVar(&filter.Volume, "volume", "", "only those of the `volume` with this name, id or NAMESPACE/CLAIM")
 	flags.StringVar(&filter.Claim, "claim", "", "only those of the claim `NAMESPACE/NAME`, or of all claims in NAMESPACE/")
 	flags.StringVar(&filter.Schedule, "schedule", "", "only those that this `schedule` made")
 	flags.StringSliceVar(&filter.States, "state", nil, "only those in these `states`: "+strings.Join(states, ", "))

@@ -272,6 +272,8 @@ func TestANewClusterListsTheBucket(t *testing.T) {
 		if len(found) != 1 || !found[0].GetForeign() || found[0].GetName() != "b" || found[0].GetClaimDetails().String() != made.GetClaimDetails().String() {
 			t.Fatalf("found %v, want %v", found, made)
 		}
+		equal(t, "the backups of a volume named by its claim", len(r.backups(&v1.BackupFilter{Volume: "shop/" + made.GetClaim().GetName()})), 1)
+		equal(t, "those of another claim", len(r.backups(&v1.BackupFilter{Volume: "shop/other"})), 0)
 		_, err := r.restore("db", "b")
 		r.ok(err)
 		fresh.conclude(fresh.transfers()[0], "")
