@@ -35,12 +35,8 @@ The output of "lvmplane get cluster -o yaml" is accepted too and, with --dry-run
 			if err != nil {
 				return err
 			}
-			load := spec.Load
-			if request.GetDryRun() {
-				load = spec.LoadValues
-			}
-			if request.Spec, err = load(data); err != nil {
-				return fmt.Errorf("%s is not a valid spec, and nothing was changed:\n%w", command.InputName(file), err)
+			if request.Spec, err = loadSpec(command.InputName(file), data, request.GetDryRun()); err != nil {
+				return err
 			}
 			c, err := a.Connect(cmd.Context())
 			if err != nil {
@@ -69,6 +65,22 @@ The output of "lvmplane get cluster -o yaml" is accepted too and, with --dry-run
 	command.OutputFlag(cmd, &format, "json", "yaml")
 	command.Require(cmd, "filename")
 	return cmd
+}
+
+// loadSpec reads the input of apply. Only a dry run takes the chart's values.
+func loadSpec(name string, data []byte, dryRun bool) (*v1.ClusterSpec, error) {
+	load := spec.Load
+	if dryRun {
+		load = spec.LoadValues
+	}
+	loaded, err := load(data)
+	if err == nil {
+		return loaded, nil
+	}
+	if _, asValues := spec.LoadValues(data); asValues == nil {
+		return nil, fmt.Errorf("%s holds Helm values, and nothing was changed: give it to helm upgrade, or check it with --dry-run. As a spec it has:\n%w", name, err)
+	}
+	return nil, fmt.Errorf("%s is not a valid spec, and nothing was changed:\n%w", name, err)
 }
 
 func (a *app) deleteCommand() *cobra.Command {

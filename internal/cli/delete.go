@@ -26,6 +26,7 @@ func (a *app) volumeDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "delete [NAME...]", Short: "Destroy volumes and their data", Args: command.Takes, ValidArgsFunction: a.Names(command.VolumeNames),
 		Long: `Destroy volumes and their data. A volume that is in use is refused.
+Nothing is asked about a volume that you name, even if a claim is bound to it: delete the claim instead.
 With --unclaimed, list the volumes whose PersistentVolume is gone, ask, and destroy those.`,
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			switch {

@@ -22,7 +22,7 @@ func SetAside(path string) (string, error) {
 	}
 	parent, err := os.Open(filepath.Dir(former))
 	if err != nil {
-		return "", err
+		return former, err
 	}
 	return former, errors.Join(parent.Sync(), parent.Close())
 }

@@ -28,6 +28,7 @@ func testMismatches(t *testing.T, c *cluster) {
 	c.bind(t, "unknown", "lvmplane-thick", "vol-unknown", "thick1")
 	c.bind(t, "orphan", "lvmplane-thick", "vol-orphan", "gone")
 	c.expectEvent(t, "misplaced", "VolumeMisplaced", "is on node thin1")
+	c.expectExplained(t, "misplaced", "VolumeMisplaced: its volume is on node thin1")
 	c.expectEvent(t, "unknown", "VolumeMissing", "no record")
 	c.expectEvent(t, "orphan", "VolumeLost", "no record")
 	c.expectCondition(t, "Degraded=True", "ClaimsMismatched", "storage/misplaced", "storage/unknown", "storage/orphan")

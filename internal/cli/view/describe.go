@@ -164,7 +164,7 @@ func DescribeDisk(node string, d *v1.Disk) string {
 // Plans lists, node by node, the disks that a spec would take or leave out, and why.
 func Plans(plans []*v1.NodePlan) string {
 	var b strings.Builder
-	taken := 0
+	taken, troubled := 0, 0
 	for _, plan := range plans {
 		classes := cmp.Or(strings.Join(plan.GetDeviceClasses(), ", "), "no class selects it")
 		fmt.Fprintf(&b, "Node %s\n", render.Line(plan.GetNode()+": "+classes))
@@ -193,12 +193,16 @@ func Plans(plans []*v1.NodePlan) string {
 		for _, problem := range plan.GetProblems() {
 			fmt.Fprintf(&b, "  problem: %s\n", render.Line(problem))
 		}
+		troubled += min(len(plan.GetProblems()), 1)
 		b.WriteByte('\n')
 	}
 	if len(plans) == 0 {
 		return "The spec is valid. No node has connected, so there are no disks to show.\n"
 	}
 	fmt.Fprintf(&b, "The spec is valid, and would take %s.\n", render.Count(taken, "disk"))
+	if troubled > 0 {
+		fmt.Fprintf(&b, "It would not work in full on %s: see the lines that start with \"problem\".\n", render.Count(troubled, "node"))
+	}
 	return b.String()
 }
 

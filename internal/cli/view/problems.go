@@ -47,6 +47,8 @@ func Problems(c *v1.Cluster, nodes []*v1.Node) []Problem {
 	switch degraded := Condition(c, api.Degraded); {
 	case degraded.GetReason() == "SpecRejected":
 		add(edit, "the new spec was rejected, and the last good one stands")
+	case degraded.GetReason() == "ClaimsMismatched":
+		add("lvmplane describe claim NAMESPACE/NAME", degraded.GetMessage())
 	case degraded.GetReason() == "RolloutStalled":
 		add("lvmplane get nodes -o wide", "the rollout has stopped making progress")
 	case c.GetSpec() == nil:

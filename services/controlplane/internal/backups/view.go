@@ -107,10 +107,11 @@ func compileFilter(f *v1.BackupFilter) (func(*v1.Backup) bool, error) {
 		return nil, err
 	}
 	namespace, claim, _ := strings.Cut(f.GetClaim(), "/")
+	volumeNamespace, volumeClaim, byClaim := strings.Cut(f.GetVolume(), "/")
 	return func(b *v1.Backup) bool {
 		return (!f.GetById() && feed.UnsetOr(f.GetName(), b.GetName()) || f.GetName() == b.GetId()) &&
 			(feed.UnsetOr(f.GetVolume(), b.GetVolumeName()) || f.GetVolume() == b.GetVolumeId() ||
-				b.GetClaim() != nil && f.GetVolume() == b.GetClaim().GetNamespace()+"/"+b.GetClaim().GetName()) &&
+				byClaim && b.GetClaim() != nil && volumeNamespace == b.GetClaim().GetNamespace() && volumeClaim == b.GetClaim().GetName()) &&
 			feed.UnsetOr(f.GetStore(), b.GetStore()) && feed.UnsetOr(f.GetSchedule(), b.GetSchedule()) &&
 			feed.UnsetOr(namespace, b.GetClaim().GetNamespace()) && feed.UnsetOr(claim, b.GetClaim().GetName()) &&
 			(len(f.GetStates()) == 0 || slices.Contains(f.GetStates(), b.GetState())) && selector.Matches(labels.Set(b.GetLabels()))

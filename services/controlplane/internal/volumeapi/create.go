@@ -13,6 +13,7 @@ import (
 	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
+	"github.com/lvmplane/lvmplane/internal/apierr"
 	"github.com/lvmplane/lvmplane/internal/quantity"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/call"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/cluster"
@@ -188,8 +189,12 @@ func (s *Service) draftBlank(c call.Call, req *v1.CreateVolumeRequest) (*storev1
 	if size == 0 {
 		size = min(defaultVolumeBytes, cmp.Or(req.GetLimitBytes()/(4*quantity.Mi)*(4*quantity.Mi), req.GetLimitBytes(), defaultVolumeBytes))
 	}
-	size = max(size, placement.MinimumSize(id.GetFsType(), id.GetEncrypted()))
-	choice, err := s.place(c, class.Name, req.GetNodes(), size, req.GetLimitBytes())
+	least := placement.MinimumSize(id.GetFsType(), id.GetEncrypted())
+	choice, err := s.place(c, class.Name, req.GetNodes(), max(size, least), req.GetLimitBytes())
+	if size < least && apierr.ReasonOf(err) == api.ReasonNoSpace {
+		return nil, apierr.New(connect.CodeResourceExhausted, api.ReasonNoSpace, "%s (%s was raised to the least that its file system or encryption needs)",
+			apierr.Message(err), quantity.Format(size))
+	}
 	if err != nil {
 		return nil, err
 	}

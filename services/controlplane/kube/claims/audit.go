@@ -34,7 +34,7 @@ func (c *Volumes) audit(id, claim string) {
 // examine looks at a volume that has a record.
 func (c *Volumes) examine(volume *v1.Volume, pv *corev1.PersistentVolume) finding {
 	node := c.objects.Nodes.Get(volume.GetNode())
-	if node != nil && !watch.Moving(pv) && !watch.Admits(pv, node) {
+	if node != nil && watch.Misplaced(pv, node) {
 		return finding{reason: "VolumeMisplaced", mismatch: "its volume is on " + node.Name, message: fmt.Sprintf(
 			"Volume %s is on node %s, which the node affinity of PersistentVolume %s does not allow, so no pod can mount it", volume.GetId(), node.Name, pv.Name)}
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
@@ -81,8 +82,9 @@ func (c *Controller) withdraw(ctx context.Context) {
 	if err == nil {
 		_, err = c.site.Client.CoreV1().ConfigMaps(c.site.Namespace).Patch(ctx, c.site.StatusName(), types.JSONPatchType, body, metav1.PatchOptions{})
 	}
-	if err != nil {
-		c.site.Logger.Debug("left the status in Kubernetes as it was", "error", err)
+	// Invalid is the answer to a failed test: the mirror is another leader's.
+	if err != nil && !apierrors.IsInvalid(err) && !apierrors.IsNotFound(err) {
+		c.site.Logger.Warn("could not withdraw the status in Kubernetes, which stands until its readyUntil", "error", err)
 	}
 }
 

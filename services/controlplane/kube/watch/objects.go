@@ -132,6 +132,11 @@ func Admits(pv *corev1.PersistentVolume, node *corev1.Node) bool {
 	return volume.CheckNodeAffinity(pv, all) == nil
 }
 
+// Misplaced reports whether a PersistentVolume rules out the node that has its volume, with no move to mend that.
+func Misplaced(pv *corev1.PersistentVolume, home *corev1.Node) bool {
+	return !Moving(pv) && !Admits(pv, home)
+}
+
 // VolumeHomes returns the topology values of the nodes that our PersistentVolumes point at.
 func (o *Objects) VolumeHomes() map[string]bool {
 	homes := map[string]bool{}

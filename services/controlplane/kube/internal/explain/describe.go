@@ -132,10 +132,19 @@ func (c *Controller) explainBound(ctx context.Context, q *inquiry) (v verdict, e
 		return verdict{"NoVolume", "volume " + id + " has no record", q.events("pvc", q.claim.Name)}, err
 	}
 	q.answer.Volume, q.answer.DeviceClass = volume, volume.GetDeviceClass()
-	if q.answer.Growth, err = c.growth(ctx, q.claim, pv); err != nil || len(q.waiting) == 0 {
+	if q.answer.Growth, err = c.growth(ctx, q.claim, pv); err != nil {
 		return v, err
 	}
 	home := c.objects.Nodes.Get(volume.GetNode())
+	if home != nil && watch.Misplaced(pv, home) {
+		return verdict{
+			"VolumeMisplaced", fmt.Sprintf("its volume is on node %s, which PersistentVolume %s does not allow, so no pod can mount it", home.Name, pv.Name),
+			"set that PersistentVolume to Retain, delete it and the claim, and apply the output of lvmplane volume manifests " + volume.GetName(),
+		}, nil
+	}
+	if len(q.waiting) == 0 {
+		return v, nil
+	}
 	if home == nil {
 		return verdict{"PodFitsNowhere", "its volume is on node " + volume.GetNode() + ", whose Node is gone", "bring that node back with its disks"}, nil
 	}
