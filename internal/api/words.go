@@ -37,6 +37,9 @@ const (
 // FeatureGrowFilesystem says that the agent grows a mounted file system along with its volume, and reports its use.
 const FeatureGrowFilesystem = "grow-filesystem"
 
+// FeatureSetClaim says that the agent writes the claim of an UpdateVolume to the volume's tags.
+const FeatureSetClaim = "set-claim"
+
 // LabelProvisioner is the label, with the value "csi", on the volumes and
 // snapshots that were made through CSI.
 const LabelProvisioner = "lvmplane.io/provisioner"

@@ -215,7 +215,10 @@ func Run(ctx context.Context, cfg Config) error {
 		Hello: &agentv1.Hello{
 			Node: node.Name, ClusterId: node.Cluster, AgentVersion: version.String(), Labels: cfg.Labels,
 			Position: state.position, Simulated: cfg.Host != nil,
-			Features: []string{api.FeatureBackup, api.FeatureCancelRetirement, api.FeatureGrowFilesystem, api.FeatureRepairPool, api.FeatureRollback, api.FeatureSampleIO, api.FeatureSpace},
+			Features: []string{
+				api.FeatureBackup, api.FeatureCancelRetirement, api.FeatureGrowFilesystem, api.FeatureRepairPool,
+				api.FeatureRollback, api.FeatureSampleIO, api.FeatureSetClaim, api.FeatureSpace,
+			},
 		},
 	}
 	if e.CanTransfer() {

@@ -121,6 +121,26 @@ func TestUpdateGrowsOnceAndSetsLimits(t *testing.T) {
 	})
 }
 
+func TestUpdateReplacesTheClaim(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, n *node) {
+		g := n.Build(Thick("thick", "n-disk-1"))
+		create := Create(g, "a", gi)
+		create.GetCreate().Identity.Claim = &v1.Claim{Namespace: "velero", Name: "restore-1"}
+		n.Do(create)
+		n.ran()
+		// The second order is a repeat, and the third is from a leader that sends no claim.
+		for i, steps := range [][]string{{"lvchange"}, nil, nil} {
+			order := Grow(g, "a", gi)
+			if i < 2 {
+				order.GetUpdate().Claim = &v1.Claim{Namespace: "shop", Name: "db"}
+			}
+			claim := n.Do(order).GetIdentity().GetClaim()
+			wantSteps(t, n.changes(), steps...)
+			equal(t, "the claim", claim.GetNamespace()+"/"+claim.GetName(), "shop/db")
+		}
+	})
+}
+
 func TestDeletedExtentsReadAsZeros(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, n *node) {
 		g := n.Build(Thick("thick", "n-disk-1", "n-disk-2"))

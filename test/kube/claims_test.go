@@ -45,6 +45,7 @@ func TestKubeClaims(t *testing.T) {
 		{"a user's StorageClass on a node with a long name", testLongName},
 		{"a clone and a restore follow their source", testSteering},
 		{"unclaimed volumes", testUnclaimed},
+		{"a PersistentVolume is bound to another claim", testRebound},
 		{"PersistentVolumes that match no volume", testMismatches},
 		{"a Node is deleted and rebuilt with the same disks", testRebuiltNode},
 		{"a class that opts in loses its Lost claims", testLostClaims},

@@ -659,7 +659,7 @@ func (x *Health) GetMessage() string {
 	return ""
 }
 
-// Claim names the Kubernetes object that a volume was made for.
+// Claim names the Kubernetes object that a volume was made for, or the claim that its PersistentVolume was later bound to.
 type Claim struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`

@@ -223,6 +223,9 @@ func (a *agent) carryOut(order *agentv1.Order) *agentv1.Result {
 		}
 	case order.GetUpdate() != nil:
 		a.volumes[id].SizeBytes, a.volumes[id].Identity.IoLimits = order.GetUpdate().GetSizeBytes(), order.GetUpdate().GetIoLimits()
+		if slices.Contains(a.features, api.FeatureSetClaim) {
+			a.volumes[id].Identity.Claim = order.GetUpdate().GetClaim()
+		}
 	case order.GetDelete() != nil && a.open[id]:
 		return &agentv1.Result{Outcome: agentv1.Outcome_OUTCOME_REFUSED, Problem: &agentv1.Problem{Reason: "InUse", Message: "it is open"}}
 	case order.GetDelete() != nil && a.slowErase:

@@ -69,7 +69,7 @@ func TestRacingCreatesNeverOverReserve(t *testing.T) {
 		equal(t, "message", apierr.Message(err), `create volume "db": 12Gi asked, 1Gi free in class "main" on n1`)
 		_, err = r.create("rest", gi-100*mi)
 		equal(t, "the error of a volume that fits", err, nil)
-		_, err = r.create("small", 32*mi)
+		_, err = r.CreateVolume(t.Context(), &v1.CreateVolumeRequest{Name: "small", SizeBytes: 32 * mi, FsType: "xfs"})
 		equal(t, "code", connect.CodeOf(err), connect.CodeResourceExhausted)
 		equal(t, "message", apierr.Message(err),
 			`create volume "small": 300Mi asked, 100Mi free in class "main" on n1 (32Mi was raised to the least that its file system or encryption needs)`)

@@ -309,6 +309,14 @@ func SetLimits(current []string, limits *v1.IoLimits) Edit {
 	return replace(current, limitTags(limits), keyReadIOPS, keyWriteIOPS, keyReadBytes, keyWriteBytes)
 }
 
+// SetClaim returns the edit that replaces a volume's claim. It is empty for no claim.
+func SetClaim(current []string, claim *v1.Claim) Edit {
+	if claim.GetNamespace() == "" || claim.GetName() == "" {
+		return Edit{}
+	}
+	return replace(current, []string{tag(keyClaimNamespace, claim.GetNamespace()), tag(keyClaimName, claim.GetName())}, keyClaimNamespace, keyClaimName)
+}
+
 // SetUnsynced returns the edit that marks an array as unsynced, or as not.
 func SetUnsynced(current []string, unsynced bool) Edit {
 	if unsynced {

@@ -1193,9 +1193,11 @@ func (x *RollBackVolume) GetCancel() bool {
 
 // UpdateVolume grows a volume to at least a size, and sets its limits.
 type UpdateVolume struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SizeBytes     int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
-	IoLimits      *v1.IoLimits           `protobuf:"bytes,2,opt,name=io_limits,json=ioLimits,proto3" json:"io_limits,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SizeBytes int64                  `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	IoLimits  *v1.IoLimits           `protobuf:"bytes,2,opt,name=io_limits,json=ioLimits,proto3" json:"io_limits,omitempty"`
+	// If set, it replaces the volume's claim. An agent without the feature "set-claim" ignores it.
+	Claim         *v1.Claim `protobuf:"bytes,3,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1240,6 +1242,13 @@ func (x *UpdateVolume) GetSizeBytes() int64 {
 func (x *UpdateVolume) GetIoLimits() *v1.IoLimits {
 	if x != nil {
 		return x.IoLimits
+	}
+	return nil
+}
+
+func (x *UpdateVolume) GetClaim() *v1.Claim {
+	if x != nil {
+		return x.Claim
 	}
 	return nil
 }
@@ -1729,11 +1738,12 @@ const file_lvmplane_agent_v1_desired_proto_rawDesc = "" +
 	"snapshotId\x12\x1d\n" +
 	"\n" +
 	"saved_name\x18\x03 \x01(\tR\tsavedName\x12\x16\n" +
-	"\x06cancel\x18\x04 \x01(\bR\x06cancel\"a\n" +
+	"\x06cancel\x18\x04 \x01(\bR\x06cancel\"\x8b\x01\n" +
 	"\fUpdateVolume\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x03R\tsizeBytes\x122\n" +
-	"\tio_limits\x18\x02 \x01(\v2\x15.lvmplane.v1.IoLimitsR\bioLimits\"H\n" +
+	"\tio_limits\x18\x02 \x01(\v2\x15.lvmplane.v1.IoLimitsR\bioLimits\x12(\n" +
+	"\x05claim\x18\x03 \x01(\v2\x12.lvmplane.v1.ClaimR\x05claim\"H\n" +
 	"\fDeleteVolume\x12\x14\n" +
 	"\x05erase\x18\x01 \x01(\bR\x05erase\x12\"\n" +
 	"\facknowledged\x18\x02 \x01(\bR\facknowledged\"_\n" +
@@ -1843,17 +1853,18 @@ var file_lvmplane_agent_v1_desired_proto_depIdxs = []int32{
 	9,  // 25: lvmplane.agent.v1.RestoreVolume.create:type_name -> lvmplane.agent.v1.CreateVolume
 	27, // 26: lvmplane.agent.v1.RestoreVolume.source:type_name -> lvmplane.agent.v1.RestoreSource
 	23, // 27: lvmplane.agent.v1.UpdateVolume.io_limits:type_name -> lvmplane.v1.IoLimits
-	7,  // 28: lvmplane.agent.v1.AdoptVolume.identity:type_name -> lvmplane.agent.v1.Identity
-	28, // 29: lvmplane.agent.v1.WipeDisk.signatures:type_name -> lvmplane.v1.Signature
-	29, // 30: lvmplane.agent.v1.ReceiveVolume.state:type_name -> lvmplane.agent.v1.ReceiveState
-	19, // 31: lvmplane.agent.v1.ReceiveVolume.members:type_name -> lvmplane.agent.v1.TransferMember
-	30, // 32: lvmplane.agent.v1.ReceiveVolume.source:type_name -> lvmplane.agent.v1.TransferPeer
-	7,  // 33: lvmplane.agent.v1.TransferMember.identity:type_name -> lvmplane.agent.v1.Identity
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	22, // 28: lvmplane.agent.v1.UpdateVolume.claim:type_name -> lvmplane.v1.Claim
+	7,  // 29: lvmplane.agent.v1.AdoptVolume.identity:type_name -> lvmplane.agent.v1.Identity
+	28, // 30: lvmplane.agent.v1.WipeDisk.signatures:type_name -> lvmplane.v1.Signature
+	29, // 31: lvmplane.agent.v1.ReceiveVolume.state:type_name -> lvmplane.agent.v1.ReceiveState
+	19, // 32: lvmplane.agent.v1.ReceiveVolume.members:type_name -> lvmplane.agent.v1.TransferMember
+	30, // 33: lvmplane.agent.v1.ReceiveVolume.source:type_name -> lvmplane.agent.v1.TransferPeer
+	7,  // 34: lvmplane.agent.v1.TransferMember.identity:type_name -> lvmplane.agent.v1.Identity
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_lvmplane_agent_v1_desired_proto_init() }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/quantity"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/call"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
@@ -106,6 +107,19 @@ func (s *Service) ExpandVolume(ctx context.Context, req *v1.ExpandVolumeRequest)
 		return nil, err
 	}
 	return &v1.ExpandVolumeResponse{Volume: view}, nil
+}
+
+// RecordClaim orders the claim that a volume is now bound to into its record and its tags, and does not wait.
+// It does nothing while the volume cannot be changed, so the caller repeats it until the volume shows the claim.
+func (s *Service) RecordClaim(volumeID string, claim *v1.Claim) {
+	c := call.New("record the claim of", volumeID)
+	s.pipeline.Update(func(tx *commit.Tx) {
+		v := s.volumes.WithID(volumes.KindVolume, volumeID)
+		if v == nil || s.updatable(c, v, 0) != nil || s.nodes.Get(v.Node()).RequireFeature(c, api.FeatureSetClaim) != nil {
+			return
+		}
+		s.volumes.Apply(tx, v, volumes.SetClaim{Claim: claim})
+	})
 }
 
 // ModifyVolume implements VolumeService.

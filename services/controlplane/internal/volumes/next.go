@@ -31,6 +31,8 @@ type (
 	Expand struct{ Bytes int64 }
 	// SetLimits orders new I/O limits.
 	SetLimits struct{ Limits *v1.IoLimits }
+	// SetClaim orders another claim into a volume's tags.
+	SetClaim struct{ Claim *v1.Claim }
 	// Delete orders a volume destroyed. Its node may refuse, unless the delete is Certain.
 	Delete struct{ Erase, Certain bool }
 	// Abandon gives up a create whose node was removed.
@@ -67,6 +69,7 @@ type (
 func (Create) event()         {}
 func (Expand) event()         {}
 func (SetLimits) event()      {}
+func (SetClaim) event()       {}
 func (Delete) event()         {}
 func (Abandon) event()        {}
 func (CancelRollback) event() {}
@@ -104,6 +107,11 @@ func Next(rec *storev1.Volume, event Event, facts Facts) *storev1.Volume {
 	case SetLimits:
 		next := ordered(rec, Updating, facts)
 		setLimits(next, e.Limits)
+		return next
+
+	case SetClaim:
+		next := ordered(rec, Updating, facts)
+		setClaim(next, e.Claim)
 		return next
 
 	case Delete:
@@ -249,6 +257,7 @@ func markReady(rec *storev1.Volume, observed Observation) *storev1.Volume {
 		next.SizeBytes = observed.SizeBytes
 		next.Generation = max(rec.GetGeneration(), observed.Generation)
 		setLimits(next, observed.Limits)
+		setClaim(next, observed.Claim)
 	}
 	return next
 }
@@ -272,7 +281,8 @@ func markDeleting(rec *storev1.Volume, facts Facts) *storev1.Volume {
 
 func differsFromDisk(rec *storev1.Volume, observed Observation) bool {
 	return rec.GetMissing() || rec.GetGeneration() < observed.Generation ||
-		rec.GetSizeBytes() != observed.SizeBytes || !SameLimits(rec.GetIdentity().GetIoLimits(), observed.Limits)
+		rec.GetSizeBytes() != observed.SizeBytes || !SameLimits(rec.GetIdentity().GetIoLimits(), observed.Limits) ||
+		otherClaim(rec, observed.Claim)
 }
 
 // clone returns a copy that shares the identity, which is replaced and never changed.
@@ -287,6 +297,19 @@ func setLimits(rec *storev1.Volume, limits *v1.IoLimits) {
 		rec.Identity = proto.CloneOf(rec.GetIdentity())
 		rec.Identity.IoLimits = limits
 	}
+}
+
+func setClaim(rec *storev1.Volume, claim *v1.Claim) {
+	if otherClaim(rec, claim) {
+		rec.Identity = proto.CloneOf(rec.GetIdentity())
+		rec.Identity.Claim = claim
+	}
+}
+
+// otherClaim reports whether there is a claim, and it is not the record's. A claim is replaced, and never taken away.
+func otherClaim(rec *storev1.Volume, claim *v1.Claim) bool {
+	recorded := rec.GetIdentity().GetClaim()
+	return claim != nil && (claim.GetNamespace() != recorded.GetNamespace() || claim.GetName() != recorded.GetName())
 }
 
 // SameLimits takes absent limits and zero limits as the same.
@@ -312,8 +335,8 @@ func orderFor(rec *storev1.Volume, incarnation string) *agentv1.Order {
 	case phase == Creating:
 		order.Action = &agentv1.Order_Create{Create: &agentv1.CreateVolume{Identity: rec.GetIdentity(), SizeBytes: rec.GetSizeBytes()}}
 	case phase == Updating:
-		size := max(rec.GetSizeBytes(), rec.GetWantedBytes())
-		order.Action = &agentv1.Order_Update{Update: &agentv1.UpdateVolume{SizeBytes: size, IoLimits: rec.GetIdentity().GetIoLimits()}}
+		size, id := max(rec.GetSizeBytes(), rec.GetWantedBytes()), rec.GetIdentity()
+		order.Action = &agentv1.Order_Update{Update: &agentv1.UpdateVolume{SizeBytes: size, IoLimits: id.GetIoLimits(), Claim: id.GetClaim()}}
 	case phase == DeleteAsked || phase == Deleting:
 		order.Action = &agentv1.Order_Delete{Delete: &agentv1.DeleteVolume{Erase: rec.GetErase(), Acknowledged: phase == Deleting}}
 	default:

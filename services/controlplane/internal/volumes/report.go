@@ -2,6 +2,7 @@ package volumes
 
 import (
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
+	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/inputs"
@@ -65,22 +66,27 @@ func (t *Table) observe(tx *commit.Tx, node string, lv *agentv1.LogicalVolume) {
 	switch v := t.byID[id]; {
 	case v == nil:
 		t.log.Info("recovered a volume from its tags", "node", node, "volume", id, "name", lv.GetIdentity().GetName())
-		t.add(tx, event, observationOf(lv, id))
+		t.add(tx, event, observationOf(lv, recovered(event)))
 	case v.Node() != node || v.rec.GetVgUuid() != lv.GetVgUuid():
 		t.observeElsewhere(tx, v, Arrived(event))
 	default:
-		v.observed = observationOf(lv, v.ID())
+		v.observed = observationOf(lv, v.rec)
 		t.Apply(tx, v, event)
 	}
 }
 
-func observationOf(lv *agentv1.LogicalVolume, id string) Observation {
+// observationOf shares with the record what both have, so that one copy is kept and not two.
+func observationOf(lv *agentv1.LogicalVolume, rec *storev1.Volume) Observation {
 	o := Observation{
 		Present: true, LVName: lv.GetLvName(), SizeBytes: lv.GetSizeBytes(), UsedBytes: lv.GetUsedBytes(),
-		Limits: lv.GetIdentity().GetIoLimits(), Health: lv.GetHealth(), Generation: lv.GetGeneration(), space: spaceOf(lv.GetSpace()),
+		Limits: lv.GetIdentity().GetIoLimits(), Claim: lv.GetIdentity().GetClaim(),
+		Health: lv.GetHealth(), Generation: lv.GetGeneration(), space: spaceOf(lv.GetSpace()),
 	}
-	if o.LVName == id {
-		o.LVName = id // one copy of the text, not two
+	if id := rec.GetIdentity().GetId(); o.LVName == id {
+		o.LVName = id
+	}
+	if o.Claim != nil && !otherClaim(rec, o.Claim) {
+		o.Claim = rec.GetIdentity().GetClaim()
 	}
 	return o
 }

@@ -53,6 +53,7 @@ type Observation struct {
 	SizeBytes  int64
 	UsedBytes  int64
 	Limits     *v1.IoLimits
+	Claim      *v1.Claim
 	Health     *v1.Health
 	Generation uint64
 	// space is nil until something has been measured.

@@ -15,6 +15,7 @@ import (
 type auditor interface {
 	GetNode(context.Context, *v1.GetNodeRequest) (*v1.GetNodeResponse, error)
 	ObserveMismatch(volumeID, claim string)
+	RecordClaim(volumeID string, claim *v1.Claim)
 	SetBoundClaims(func(context.Context) ([]string, error))
 }
 

@@ -49,6 +49,8 @@ type Volumes struct {
 	settle  time.Duration
 	// sick has the volumes whose claims have been warned.
 	sick map[string]*sickness
+	// rebound says when the leader was last asked to record a volume's new claim.
+	rebound map[string]time.Time
 	// auditor is nil unless the leader is one.
 	auditor auditor
 }
@@ -62,7 +64,10 @@ type sickness struct {
 // NewVolumes returns a controller for the term that ctx spans. It deletes no claim
 // before it has itself seen the volume Lost for settle, or for the class's delay if that is less.
 func NewVolumes(ctx context.Context, s *site.Site, objects *watch.Objects, l Leader, events record.EventRecorder, settle time.Duration) *Volumes {
-	c := &Volumes{site: s, settle: settle, objects: objects, leader: l, events: events, queue: watch.NewQueue(ctx, s.Logger, "volumes"), sick: map[string]*sickness{}}
+	c := &Volumes{
+		site: s, settle: settle, objects: objects, leader: l, events: events, queue: watch.NewQueue(ctx, s.Logger, "volumes"),
+		sick: map[string]*sickness{}, rebound: map[string]time.Time{},
+	}
 	wake := func(pv *corev1.PersistentVolume) {
 		if id := watch.VolumeID(pv); id != "" {
 			c.queue.Add(id)
@@ -125,11 +130,13 @@ func (c *Volumes) reconcile(ctx context.Context, id string) error {
 	pv, claim := c.bound(id)
 	if claim == nil {
 		delete(c.sick, id)
+		delete(c.rebound, id)
 		c.audit(id, "")
 		return nil
 	}
 	var found finding
 	if recorded {
+		c.followClaim(volume, claim)
 		found = c.examine(volume, pv)
 	} else {
 		volume, found = c.examineUnrecorded(ctx, pv)
@@ -145,10 +152,14 @@ func (c *Volumes) reconcile(ctx context.Context, id string) error {
 	return c.reprieve(ctx, claim)
 }
 
+// forKubernetes reports whether a volume was made for Kubernetes, and not only given to it.
+func forKubernetes(volume *v1.Volume) bool {
+	return volume.GetLabels()[api.LabelProvisioner] != "" || volume.GetClaim().GetName() != ""
+}
+
 // unclaimed reports whether a volume was made for Kubernetes, which has no hold on it.
 func (c *Volumes) unclaimed(volume *v1.Volume) bool {
-	forKubernetes := volume.GetLabels()[api.LabelProvisioner] != "" || volume.GetClaim().GetName() != ""
-	if !forKubernetes || volume.GetState() == api.VolumeDeleting || len(c.objects.Volumes.Find(volume.GetId())) > 0 {
+	if !forKubernetes(volume) || volume.GetState() == api.VolumeDeleting || len(c.objects.Volumes.Find(volume.GetId())) > 0 {
 		return false
 	}
 	if slices.Contains(watch.SavedVolumes(c.objects.Saved.Get(c.site.Namespace+"/"+c.site.SavedName())), volume.GetId()) {

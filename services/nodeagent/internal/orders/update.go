@@ -9,7 +9,7 @@ import (
 	"github.com/lvmplane/lvmplane/services/nodeagent/tags"
 )
 
-// update grows a volume, and sets its limits.
+// update grows a volume, and sets its limits and its claim.
 func (q *Queue) update(ctx context.Context, t *task, g *plan.Group) verdict {
 	order, v := t.Order.GetUpdate(), q.inv.VolumeIn(g, t.Order.GetId())
 	if v == nil || v.Deleting() {
@@ -35,7 +35,8 @@ func (q *Queue) update(ctx context.Context, t *task, g *plan.Group) verdict {
 			return t.checkAfter(err)
 		}
 	}
-	if err := q.exec.Tag(ctx, v, tags.SetLimits(v.LV.Tags, order.GetIoLimits())); err != nil {
+	limits, claim := tags.SetLimits(v.LV.Tags, order.GetIoLimits()), tags.SetClaim(v.LV.Tags, order.GetClaim())
+	if err := q.exec.Tag(ctx, v, tags.Edit{Add: append(limits.Add, claim.Add...), Delete: append(limits.Delete, claim.Delete...)}); err != nil {
 		return failed(err)
 	}
 	if err := q.cfg.Usage.ApplyLimits(v); err != nil {
