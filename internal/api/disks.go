@@ -9,6 +9,9 @@ import (
 // SignatureUnknown is the type of the signature that stands for bytes which no tool can name.
 const SignatureUnknown = "unknown-data"
 
+// DiskMissing is the reason of a volume group without RAID, or of a volume, that lacks one of its disks.
+const DiskMissing = "DiskMissing"
+
 // DiskFaulty is the reason of a volume group, or of a volume, with a disk that is present and cannot serve.
 const DiskFaulty = "DiskFaulty"
 

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
+	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/command"
 	"github.com/lvmplane/lvmplane/internal/cli/view"
@@ -80,11 +81,15 @@ Interrupting this command does not stop the move; repeat it to see the progress 
 			case !wait:
 				a.Say("%s is being evacuated; follow it with lvmplane get devices --node %s --watch", name, device.GetNode())
 			default:
+				result := "evacuated; it can be pulled"
+				if device.GetState() == api.DeviceMissing {
+					result = "was missing, and has left its volume group"
+				}
 				if err := a.AwaitEvacuation(ctx, c, device, response.GetOperationId()); err != nil {
 					a.NoteInterruption(ctx, "the evacuation", response.GetOperationId())
 					return fmt.Errorf("%s: %w", name, err)
 				}
-				a.Say("%s evacuated; it can be pulled", name)
+				a.Say("%s %s", name, result)
 			}
 			return nil
 		}),

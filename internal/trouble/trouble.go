@@ -26,6 +26,7 @@ const (
 	Foreign
 	Absent
 	LostRedundancy
+	MissingDisk
 	FaultyDisk
 	Failed
 	FillingPool
@@ -45,6 +46,8 @@ func Group(g *v1.VolumeGroup) Cause {
 		return Absent
 	case g.GetRaid().GetDegraded():
 		return LostRedundancy
+	case g.GetReason() == api.DiskMissing:
+		return MissingDisk
 	case g.GetReason() == api.DiskFaulty:
 		return FaultyDisk
 	case g.GetState() == api.GroupFailed:

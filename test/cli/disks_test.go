@@ -49,6 +49,25 @@ func TestEvacuate(t *testing.T) {
 	}
 }
 
+func TestADeadDiskWithoutRAIDIsGivenUp(t *testing.T) {
+	c, s := running(t, cluster.Options{}, `{deviceClasses: [{name: fast, devices: [{match: {}}]}]}`, disk, disk)
+	s.run("volume create big --size 15Gi")
+	c.Agents[0].Host.PullDisk("a-disk-1")
+	awaitDevice(c, "a/a-disk-1", api.DeviceMissing)
+	if text := s.run("describe node a"); !strings.Contains(text, "lvmplane device evacuate a DISK") {
+		t.Errorf("got:\n%s", text)
+	}
+	s.fails("device evacuate a a-disk-1", "delete the volumes on it")
+	s.run("volume delete big")
+	if text := s.run("device evacuate a a-disk-1"); !strings.HasSuffix(text, "a-disk-1 on a was missing, and has left its volume group\n") {
+		t.Errorf("got:\n%s", text)
+	}
+	if disks := len(c.Agents[0].Host.Groups()[0].PVs); disks != 1 {
+		t.Errorf("the group has %d disks", disks)
+	}
+	c.WaitVolumes("it is gone", func(volumes map[string]*v1.Volume) bool { return len(volumes) == 0 })
+}
+
 func TestStatusLeadsToReplacingADisk(t *testing.T) {
 	c, s := running(t, cluster.Options{}, `{deviceClasses: [{name: safe, devices: [{match: {}}], layout: {type: raid1}}]}`, disk, disk)
 	s.run("volume create db --size 1Gi")

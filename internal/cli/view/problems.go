@@ -140,6 +140,8 @@ func NodeProblems(n *v1.Node) (problems []Problem) {
 			add(next, render.Join(": ", "the volume group of "+class+" is absent", detail))
 		case trouble.LostRedundancy:
 			add("lvmplane device replace "+name+" OLD NEW", render.Join(": ", class+" has lost redundancy", detail))
+		case trouble.MissingDisk:
+			add("put the disk back or, to give it up, delete its Inaccessible volumes and run lvmplane device evacuate "+name+" DISK", render.Join(": ", class+" takes no volumes", detail))
 		case trouble.FaultyDisk:
 			add("look at the disk, and in the node's dmesg: lvmplane get devices --node "+name, render.Join(": ", class+" takes no volumes", detail))
 		case trouble.Failed:
