@@ -26,7 +26,7 @@ func (a *app) volumeDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "delete [NAME...]", Short: "Destroy volumes and their data", Args: command.Takes, ValidArgsFunction: a.Names(command.VolumeNames),
 		Long: `Destroy volumes and their data. A volume that is in use is refused.
-Nothing is asked about a volume that you name, even if a claim is bound to it: delete the claim instead.
+At a terminal it asks first if the volume belongs to a Kubernetes claim.
 With --unclaimed, list the volumes whose PersistentVolume is gone, ask, and destroy those.`,
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			switch {
@@ -46,6 +46,9 @@ With --unclaimed, list the volumes whose PersistentVolume is gone, ask, and dest
 				if err != nil {
 					return command.UnlessNotFound(ignoreNotFound, err)
 				}
+				if err := a.confirmClaimed(ctx, response.GetVolume(), yes); err != nil {
+					return err
+				}
 				return a.deleteVolume(ctx, c, response.GetVolume())
 			})
 		}),
@@ -56,6 +59,14 @@ With --unclaimed, list the volumes whose PersistentVolume is gone, ask, and dest
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	cmd.Flags().BoolVar(&ignoreNotFound, "ignore-not-found", false, "succeed if there is no such volume")
 	return cmd
+}
+
+// confirmClaimed asks a person before a claim's volume is destroyed. A script is not asked, and its input is not read.
+func (a *app) confirmClaimed(ctx context.Context, v *v1.Volume, yes bool) error {
+	if yes || !render.IsTerminal(a.Env.In) || v.GetClaim().GetName() == "" || v.GetUnclaimed() {
+		return nil
+	}
+	return a.Confirm(ctx, fmt.Sprintf("Volume %s belongs to the claim %s. Destroy it, with all its data?", v.GetName(), view.ClaimName(v.GetClaim())))
 }
 
 func (a *app) deleteVolume(ctx context.Context, c *client.Client, v *v1.Volume) error {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
 	"github.com/lvmplane/lvmplane/internal/cli"
 	"github.com/lvmplane/lvmplane/test/cluster"
 )
@@ -61,4 +62,24 @@ func TestRemovingAWorkingNodeWithVolumesAsks(t *testing.T) {
 	expect("n", "node remove a --yes", false, true)
 	c.WaitReady(1)
 	s.prints("node remove a", "node/a removed") // a script
+}
+
+func TestDeletingAClaimsVolumeAsks(t *testing.T) {
+	c, s := running(t, cluster.Options{}, thinSpec)
+	expect := func(answer, line string, asks, deletes bool) {
+		t.Helper()
+		text, code := s.atTerminal(answer, line)
+		if strings.Contains(text, "[y/N]") != asks || strings.Contains(text, " deleted") != deletes || (code == 0) != deletes {
+			t.Fatalf("%s, answering %q: exit %d:\n%s", line, answer, code, text)
+		}
+	}
+	for _, name := range []string{"asked", "told", "scripted"} {
+		cluster.Call(c, c.CreateVolume, &v1.CreateVolumeRequest{Name: name, Claim: &v1.Claim{Namespace: "shop", Name: name}})
+	}
+	makeVolume(c, "plain")
+	expect("n", "volume delete plain", false, true)
+	expect("n", "volume delete asked", true, false)
+	expect("y", "volume delete asked", true, true)
+	expect("n", "volume delete told --yes", false, true)
+	s.prints("volume delete scripted", "volume/scripted deleted")
 }
