@@ -38,7 +38,7 @@ func (a *app) volumeAdoptCommand() *cobra.Command {
 		Long: `Take over an existing logical volume in place, with no copying, and print a PersistentVolume
 and a claim bound to it. Its volume group must serve a device class on that node.`,
 		Example: `  lvmplane volume adopt node-1 myvg/data --claim shop/db --dry-run
-  lvmplane volume adopt node-1 myvg/data --claim shop/db | kubectl apply -f -`,
+  lvmplane volume adopt node-1 myvg/data --claim shop/db | kubectl create -f -`,
 		PreRunE: func(*cobra.Command, []string) error { return options.Check() },
 		RunE: a.Connected(func(ctx context.Context, c *client.Client, args []string) error {
 			cluster, err := a.Cluster(ctx)
@@ -83,7 +83,7 @@ func (a *app) manifestsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "manifests [NAME...]", Short: "Print a PersistentVolume and a bound claim for volumes", Args: command.Takes, ValidArgsFunction: a.Names(command.VolumeNames),
 		Long:    "Print a PersistentVolume and a claim bound to it, for a rebuilt Kubernetes cluster or after node adopt.",
-		Example: "  lvmplane volume manifests --all | kubectl apply -f -",
+		Example: "  lvmplane volume manifests --all | kubectl create -f -",
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if filtered := all || filter.GetNode()+filter.GetDeviceClass()+filter.GetLabelSelector() != ""; filtered == (len(args) > 0) {
 				return command.Usagef("name volumes, or choose them with --all, --node, --class or --selector")

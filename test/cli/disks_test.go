@@ -68,6 +68,14 @@ func TestADeadDiskWithoutRAIDIsGivenUp(t *testing.T) {
 	c.WaitVolumes("it is gone", func(volumes map[string]*v1.Volume) bool { return len(volumes) == 0 })
 }
 
+func TestTheOnlyDiskOfAClassIsNotEvacuatedOnceItIsDead(t *testing.T) {
+	c, s := running(t, cluster.Options{}, `{deviceClasses: [{name: fast, devices: [{match: {}}]}]}`, disk)
+	s.run("volume create db --size 1Gi")
+	c.Agents[0].Host.PullDisk("a-disk-1")
+	awaitDevice(c, "a/a-disk-1", api.DeviceMissing)
+	s.fails("device evacuate a a-disk-1", "lvmplane node remove a")
+}
+
 func TestStatusLeadsToReplacingADisk(t *testing.T) {
 	c, s := running(t, cluster.Options{}, `{deviceClasses: [{name: safe, devices: [{match: {}}], layout: {type: raid1}}]}`, disk, disk)
 	s.run("volume create db --size 1Gi")

@@ -114,7 +114,10 @@ func (s *Service) planRetirement(c call.Call, n *nodes.Node, replacement string)
 			r.VgUuid, r.PvUuid = disk.GetVgUuid(), disk.GetPvUuid()
 		}
 	}
-	if group := n.Reported(r.GetVgUuid()); group == nil || group.GetExisting() {
+	switch group := n.Reported(r.GetVgUuid()); {
+	case group == nil && d.GetState() == api.DeviceMissing:
+		return nil, c.WrongState("no disk of its volume group is left; bring them back or, to give up its volumes, run `lvmplane node remove %s`", n.Name())
+	case group == nil || group.GetExisting():
 		return nil, c.WrongState("it is not in a volume group that lvmplane made")
 	}
 	if err := s.operations.CheckFree(c, n.Name(), operations.HoldVolumeGroup(r.GetVgUuid())); err != nil {
