@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,5 +45,21 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 	// It only warns of a setting that it does not know.
 	if out := host.Run(t, "sh", append([]string{"-c", `systemd-analyze "$@" 2>&1`, "sh"}, args...)...); strings.Contains(out, "lvmplane") {
 		t.Error(out)
+	}
+}
+
+// Units stop in the reverse of their order. lvm2's would otherwise unmount a volume under a service that is still stopping.
+func TestAVolumeIsUnmountedBeforeItsAgentAndLVMStop(t *testing.T) {
+	t.Parallel()
+	var after []string
+	for line := range strings.Lines(read(t, "deploy/systemd/lvmplane-mount@.service")) {
+		if units, ok := strings.CutPrefix(line, "After="); ok {
+			after = append(after, strings.Fields(units)...)
+		}
+	}
+	for _, unit := range []string{"lvmplane-nodeagent.service", "blk-availability.service"} {
+		if !slices.Contains(after, unit) {
+			t.Errorf("the mount is ordered after %v, and not after %s", after, unit)
+		}
 	}
 }
