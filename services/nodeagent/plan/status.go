@@ -174,7 +174,7 @@ func (g *Group) health() *v1.Health {
 		}
 	}
 	if missing := len(g.Missing()); missing > 0 && degraded == nil {
-		reason := "DiskMissing"
+		reason := api.DiskMissing
 		if lvm.IsRAID(g.Layout().Type) {
 			reason = "ArrayDegraded"
 		}
