@@ -77,7 +77,8 @@ func loadSpec(name string, data []byte, dryRun bool) (*v1.ClusterSpec, error) {
 	if err == nil {
 		return loaded, nil
 	}
-	if _, asValues := spec.LoadValues(data); asValues == nil {
+	// The two readers differ only over the chart's own keys.
+	if _, asValues := spec.LoadValues(data); asValues == nil || asValues.Error() != err.Error() {
 		return nil, fmt.Errorf("%s holds Helm values, and nothing was changed: give it to helm upgrade, or check it with --dry-run. As a spec it has:\n%w", name, err)
 	}
 	return nil, fmt.Errorf("%s is not a valid spec, and nothing was changed:\n%w", name, err)

@@ -41,7 +41,8 @@ func TestADryRunTakesHelmValues(t *testing.T) {
 		{values, "--dry-run", "Nothing was changed (dry run)", 0},
 		{values, "", "image", 1},
 		{values, "", "holds Helm values", 1},
-		{"imagee: {}\n" + values, "", "is not a valid spec", 1},
+		{"image: {tag: v1}", "", "holds Helm values", 1},
+		{"deviceClases: []", "", "is not a valid spec", 1},
 		{"imagee: {}\n" + values, "--dry-run", "imagee", 1},
 	} {
 		if text, code := s.try(c.input, strings.Fields("apply -f - "+c.args)...); code != c.code || !strings.Contains(text, c.want) {

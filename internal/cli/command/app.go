@@ -164,6 +164,9 @@ func (a *App) Confirm(ctx context.Context, question string) error {
 		if answer := strings.ToLower(strings.TrimSpace(line)); answer == "y" || answer == "yes" {
 			return nil
 		}
+		if render.IsTerminal(a.Env.In) {
+			return errors.New("not confirmed, so nothing was changed")
+		}
 		return errors.New("not confirmed, so nothing was changed; in a script, pass --yes")
 	}
 }

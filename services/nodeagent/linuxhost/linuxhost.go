@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,6 +69,12 @@ func (h *Host) Report(ctx context.Context, devices []string) (*lvm.Report, error
 	report, err := h.readPools(ctx, devices)
 	if err != nil || h.options.LVM.NoActivation {
 		return report, err
+	}
+	entries, _ := os.ReadDir("/dev") // without them, vgcreate says what is in its way
+	for _, entry := range entries {
+		if entry.IsDir() {
+			report.DevFolders = append(report.DevFolders, entry.Name())
+		}
 	}
 	m, err := openMapper()
 	if err != nil {

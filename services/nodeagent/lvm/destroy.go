@@ -205,3 +205,22 @@ func ReleaseDisk(r *agentv1.Retirement, vg *VG) ([]Command, error) {
 	}
 	return append(commands, Destruction{[]string{"vgreduce", vg.Name, pv.Path}}, Destruction{[]string{"pvremove", pv.Path}}), nil
 }
+
+// RemoveLostPool removes our own pool, of which a part lies on a missing disk that is being given up. The volumes in
+// it go too, so each must be tagged as deleting. lvm2 cannot remove those one by one without the pool's metadata.
+func RemoveLostPool(r *agentv1.Retirement, vg *VG, pool *LV) ([]Command, error) {
+	pv, err := retires(r, vg)
+	if err != nil {
+		return nil, err
+	}
+	lost := pv.Missing && r.GetReplacementDiskId() == "" &&
+		slices.ContainsFunc(vg.LVs, func(lv *LV) bool { return lv.Parent == pool.Name && lv.BytesOn(pv.UUID) > 0 })
+	kept := slices.ContainsFunc(vg.LVs, func(lv *LV) bool {
+		return lv.Pool == pool.Name && (lv.Open || tags.DecodeLV(lv.Tags).Stage != agentv1.Stage_STAGE_DELETING)
+	})
+	if !lost || kept || pool.Type != ThinPool || !tags.DecodeLV(vg.TagsOf(pool)).Role.OfPool() {
+		return nil, fmt.Errorf("remove %s/%s: %w", vg.Name, pool.Name, ErrNotAllowed)
+	}
+	remove := slices.Insert(removeByUUID(vg, pool).args, 1, "--yes")
+	return []Command{StopPool{VG: vg.Name, Name: pool.Name}, Destruction{remove}}, nil
+}

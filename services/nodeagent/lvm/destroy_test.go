@@ -67,3 +67,34 @@ func TestNothingIsDestroyedWithoutItsOrder(t *testing.T) {
 		t.Errorf("with the right orders: %v", err)
 	}
 }
+
+func TestALostPoolGoesOnlyWithItsDiskAndNoVolumeThatIsWanted(t *testing.T) {
+	const pool, volume = 0, 2
+	for what, c := range map[string]struct {
+		change  func(*agentv1.Retirement, *VG)
+		allowed bool
+	}{
+		"all in order":           {func(*agentv1.Retirement, *VG) {}, true},
+		"another group's order":  {change: func(r *agentv1.Retirement, _ *VG) { r.VgUuid = "other" }},
+		"a replacement":          {change: func(r *agentv1.Retirement, _ *VG) { r.ReplacementDiskId = "new" }},
+		"a disk that is present": {change: func(_ *agentv1.Retirement, vg *VG) { vg.PVs[0].Missing = false }},
+		"a disk without a part":  {change: func(r *agentv1.Retirement, _ *VG) { r.PvUuid = "empty" }},
+		"the user's pool":        {change: func(_ *agentv1.Retirement, vg *VG) { vg.LVs[pool].Tags = nil }},
+		"the user's volume":      {change: func(_ *agentv1.Retirement, vg *VG) { vg.LVs[volume].Tags = nil }},
+		"an open volume":         {change: func(_ *agentv1.Retirement, vg *VG) { vg.LVs[volume].Open = true }},
+		"a volume that is wanted": {change: func(_ *agentv1.Retirement, vg *VG) {
+			vg.LVs[volume].Tags = tags.ForVolume("c", "", &agentv1.Identity{Id: "a"}, agentv1.Stage_STAGE_USED).Encode()
+		}},
+	} {
+		r := &agentv1.Retirement{VgUuid: "vg", PvUuid: "pv"}
+		vg := &VG{UUID: "vg", PVs: []*PV{{UUID: "pv", Missing: true}, {UUID: "empty", Missing: true}}, LVs: []*LV{
+			{Name: "pool", Type: ThinPool, Tags: tags.LV{Cluster: "c", Role: tags.RolePool}.Encode()},
+			{Name: "pool_tdata", Parent: "pool", Hidden: true, Extents: []Extent{{PV: "pv", Size: 8}}},
+			{Name: "a", Type: Thin, Pool: "pool", Tags: tags.ForVolume("c", "", &agentv1.Identity{Id: "a"}, agentv1.Stage_STAGE_DELETING).Encode()},
+		}}
+		c.change(r, vg)
+		if _, err := RemoveLostPool(r, vg, vg.LVs[pool]); (err == nil) != c.allowed || err != nil && !errors.Is(err, ErrNotAllowed) {
+			t.Errorf("with %s the error is %v", what, err)
+		}
+	}
+}

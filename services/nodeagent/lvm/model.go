@@ -17,6 +17,8 @@ type Report struct {
 	Orphans []*PV
 	// Damaged holds the devices whose copy of their group's metadata fails its checksum.
 	Damaged []string
+	// DevFolders names the folders in /dev. lvm2 makes no group of such a name, and a group whose disks have died leaves one.
+	DevFolders []string
 	// Warnings say what is amiss with the host's own lvm2.
 	Warnings []*v1.Warning
 }

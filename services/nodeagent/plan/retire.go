@@ -22,7 +22,7 @@ func (g *Group) CheckRetirement(in Input, r *agentv1.Retirement) *agentv1.Proble
 	case g.Existing || g.Foreign:
 		return Problem("NotOurs", "volume group %s was not made by this node, so its disks are left as they are", vg.Name)
 	case pv.Missing && r.GetReplacementDiskId() == "":
-		if live := slices.DeleteFunc(volumesOn(g.VG, pv), deleting); len(live) > 0 {
+		if live := slices.DeleteFunc(g.lostWith(pv), deleting); len(live) > 0 {
 			return Problem("DiskMissing", "disk %s is missing, so %s and the rest of the %s on it cannot be moved; put it back, replace it, or delete the volumes on it",
 				r.GetDiskId(), live[0].Name, quantity.Format(pv.Size-pv.Free))
 		}
@@ -41,6 +41,28 @@ func (g *Group) CheckRetirement(in Input, r *agentv1.Retirement) *agentv1.Proble
 }
 
 func deleting(lv *lvm.LV) bool { return tags.DecodeLV(lv.Tags).Stage == agentv1.Stage_STAGE_DELETING }
+
+// lostWith returns the logical volumes that go with a missing disk. Our own pool stands for those that are in it.
+func (g *Group) lostWith(pv *lvm.PV) []*lvm.LV {
+	on := volumesOn(g.VG, pv)
+	if !g.poolLostWith(pv) {
+		return on
+	}
+	on = slices.DeleteFunc(on, func(lv *lvm.LV) bool { return lv.Parent == g.Pool.Name })
+	for _, lv := range g.VG.LVs {
+		if lv.Pool == g.Pool.Name {
+			on = append(on, lv)
+		}
+	}
+	return on
+}
+
+func (g *Group) poolLostWith(pv *lvm.PV) bool {
+	return pv.Missing && g.ownPool && slices.ContainsFunc(g.poolParts(), func(lv *lvm.LV) bool { return lv.BytesOn(pv.UUID) > 0 && g.Severed(lv) })
+}
+
+// PoolLost reports whether our own pool lacks a disk that it cannot do without.
+func (g *Group) PoolLost() bool { return slices.ContainsFunc(g.Missing(), g.poolLostWith) }
 
 // GivenUp reports whether each missing disk that a logical volume lies on is being retired.
 func (g *Group) GivenUp(lv *lvm.LV) bool {
@@ -148,6 +170,12 @@ func (g *Group) retire(in Input, r *retirement, pv *lvm.PV) []Step {
 		return []Step{step("close "+pv.Path, lvm.CloseDisk{Path: pv.Path})}
 	case len(on) > 0 && replacement != nil:
 		return g.rebuild(r, pv, replacement)
+	case g.poolLostWith(pv):
+		commands, err := lvm.RemoveLostPool(r, g.VG, g.Pool)
+		if err != nil {
+			return []Step{{Name: "remove the lost pool", Problem: Problem("Refused", "%v", err)}}
+		}
+		return []Step{step("remove the lost pool", commands...)}
 	case len(on) > 0 && pv.Missing:
 		return nil // its volumes are being deleted
 	case len(on) > 0 && cleaningUp(g.VG):

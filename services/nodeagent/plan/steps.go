@@ -97,10 +97,10 @@ func (g *Group) create(in Input) []Step {
 }
 
 // freeName numbers a name that another group has, since two groups of one name
-// would trip up the host's own use of lvm2.
+// would trip up the host's own use of lvm2. The kernel may also still map a group whose disks are gone.
 func freeName(in Input, name string) string {
 	free := name
-	for n := 2; named(in, free) > 0; n++ {
+	for n := 2; named(in, free) > 0 || slices.Contains(in.Report.DevFolders, free); n++ {
 		free = name + "." + strconv.Itoa(n)
 	}
 	return free

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 
+	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
 	"github.com/lvmplane/lvmplane/services/nodeagent/internal/inventory"
 	"github.com/lvmplane/lvmplane/services/nodeagent/lvm"
 	"github.com/lvmplane/lvmplane/services/nodeagent/plan"
+	"github.com/lvmplane/lvmplane/services/nodeagent/tags"
 )
 
 // delete takes a volume one step towards its end. Unless a batch has removed the volume,
@@ -60,7 +62,11 @@ func (q *Queue) awaitErasure(t *task) (_ verdict, ready bool) {
 
 // destroy erases a volume or a copy that nobody uses, if the order says so, and then removes it.
 func (q *Queue) destroy(ctx context.Context, t *task, v *inventory.Volume) verdict {
-	if obstacle := q.cfg.Pools.Obstacle(v.Group); obstacle != nil {
+	obstacle := q.cfg.Pools.Obstacle(v.Group)
+	if (obstacle != nil || t.failure != nil) && v.LV.Type == lvm.Thin && v.Group.PoolLost() {
+		return q.awaitLostPool(ctx, v)
+	}
+	if obstacle != nil {
 		return later(obstacle)
 	}
 	if t.failure != nil {
@@ -80,4 +86,17 @@ func (q *Queue) destroy(ctx context.Context, t *task, v *inventory.Volume) verdi
 	}
 	t.failure = errors.New("lvremove succeeded, but the volume is still there")
 	return t.afterScan()
+}
+
+// awaitLostPool marks a volume that its pool cannot remove for want of a disk. It goes with the pool if that disk is given up.
+func (q *Queue) awaitLostPool(ctx context.Context, v *inventory.Volume) verdict {
+	if v.LV.Active {
+		if err := q.exec.Deactivate(ctx, v); err != nil {
+			return failed(err)
+		}
+	}
+	if err := q.exec.Tag(ctx, v, tags.Advance(v.LV.Tags, agentv1.Stage_STAGE_DELETING)); err != nil {
+		return failed(err)
+	}
+	return later(plan.Problem("DiskMissing", "the pool of volume %s lies on a missing disk, and the volume goes once that is back or has been evacuated", v.ID()))
 }
