@@ -57,7 +57,7 @@ func TestADeadDiskWithoutRAIDIsGivenUp(t *testing.T) {
 	if text := s.run("describe node a"); !strings.Contains(text, "lvmplane device evacuate a DISK") {
 		t.Errorf("got:\n%s", text)
 	}
-	s.fails("device evacuate a a-disk-1", "delete the volumes on it")
+	s.fails("device evacuate a a-disk-1", "so big and the rest")
 	s.run("volume delete big")
 	if text := s.run("device evacuate a a-disk-1"); !strings.HasSuffix(text, "a-disk-1 on a was missing, and has left its volume group\n") {
 		t.Errorf("got:\n%s", text)

@@ -141,7 +141,7 @@ func NodeProblems(n *v1.Node) (problems []Problem) {
 		case trouble.LostRedundancy:
 			add("lvmplane device replace "+name+" OLD NEW", render.Join(": ", class+" has lost redundancy", detail))
 		case trouble.MissingDisk:
-			add("put the disk back or, to give it up, delete its Inaccessible volumes and run lvmplane device evacuate "+name+" DISK", render.Join(": ", class+" takes no volumes", detail))
+			add("put the disk back or, to give it up, delete its Inaccessible volumes and snapshots, and run lvmplane device evacuate "+name+" DISK", render.Join(": ", class+" takes no volumes", detail))
 		case trouble.FaultyDisk:
 			add("look at the disk, and in the node's dmesg: lvmplane get devices --node "+name, render.Join(": ", class+" takes no volumes", detail))
 		case trouble.Failed:

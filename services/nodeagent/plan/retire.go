@@ -23,8 +23,8 @@ func (g *Group) CheckRetirement(in Input, r *agentv1.Retirement) *agentv1.Proble
 		return Problem("NotOurs", "volume group %s was not made by this node, so its disks are left as they are", vg.Name)
 	case pv.Missing && r.GetReplacementDiskId() == "":
 		if live := slices.DeleteFunc(g.lostWith(pv), deleting); len(live) > 0 {
-			return Problem("DiskMissing", "disk %s is missing, so %s and the rest of the %s on it cannot be moved; put it back, replace it, or delete the volumes on it",
-				r.GetDiskId(), live[0].Name, quantity.Format(pv.Size-pv.Free))
+			return Problem("DiskMissing", "disk %s is missing, so %s and the rest of the %s on it cannot be moved; put it back, replace it, or delete the volumes and snapshots on it",
+				r.GetDiskId(), cmp.Or(tags.DecodeLV(live[0].Tags).Identity.GetName(), live[0].Name), quantity.Format(pv.Size-pv.Free))
 		}
 		return nil
 	case in.Node.NoActivation && pv.Free < pv.Size:

@@ -64,6 +64,10 @@ func (t *Table) groupView(n *Node, rec *storev1.Group) *v1.VolumeGroup {
 		ThinPool: n.poolView(seen.GetThinPool()), Raid: seen.GetRaid(),
 		MetadataSizeBytes: seen.GetMetadataSizeBytes(), MetadataFreeBytes: seen.GetMetadataFreeBytes(),
 	}
+	// A missing disk is why the group's steps fail, and it is what a person can put right.
+	if health := seen.GetHealth(); health.GetReason() == api.DiskMissing {
+		view.Reason, view.Message = health.GetReason(), health.GetMessage()
+	}
 	if n.report != nil || !n.Expected() {
 		view.Capacity = &v1.Capacity{}
 	}
