@@ -80,16 +80,18 @@ Interrupting this command does not stop the move; repeat it to see the progress 
 				a.Say("%s can be evacuated; nothing was changed (dry run)", name)
 			case !wait:
 				a.Say("%s is being evacuated; follow it with lvmplane get devices --node %s --watch", name, device.GetNode())
-			default:
-				result := "evacuated; it can be pulled"
-				if device.GetState() == api.DeviceMissing {
-					result = "was missing, and has left its volume group"
+			case device.GetState() == api.DeviceMissing && response.GetOperationId() != "":
+				// A missing disk is never listed as Retired, so only its operation can tell.
+				if _, err := a.AwaitSuccess(ctx, c, "the evacuation", response.GetOperationId()); err != nil {
+					return fmt.Errorf("%s: %w", name, err)
 				}
+				a.Say("%s was missing, and has left its volume group", name)
+			default:
 				if err := a.AwaitEvacuation(ctx, c, device, response.GetOperationId()); err != nil {
 					a.NoteInterruption(ctx, "the evacuation", response.GetOperationId())
 					return fmt.Errorf("%s: %w", name, err)
 				}
-				a.Say("%s %s", name, result)
+				a.Say("%s evacuated; it can be pulled", name)
 			}
 			return nil
 		}),

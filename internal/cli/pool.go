@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
-	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/command"
 	"github.com/lvmplane/lvmplane/internal/cli/render"
@@ -72,13 +71,9 @@ func (a *app) repairPool(ctx context.Context, c *client.Client, o repairOptions)
 		return nil
 	}
 	a.NoteOperation(id)
-	operation, err := a.AwaitOperation(ctx, c, id)
+	operation, err := a.AwaitSuccess(ctx, c, "the repair", id)
 	if err != nil {
-		a.NoteInterruption(ctx, "the repair", id)
 		return err
-	}
-	if operation.GetState() != api.OperationSucceeded {
-		return command.Outcome(operation)
 	}
 	a.Say("%s", render.Join(": ", name+" is repaired", operation.GetMessage()))
 	return nil

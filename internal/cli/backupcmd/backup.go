@@ -58,13 +58,9 @@ func resolve(ctx context.Context, c *client.Client, reference string) (string, e
 // await shows an operation's progress, and returns what came of it if it has succeeded.
 func await(ctx context.Context, a *command.App, c *client.Client, work, id string) (message string, err error) {
 	a.NoteOperation(id)
-	operation, err := a.AwaitOperation(ctx, c, id)
+	operation, err := a.AwaitSuccess(ctx, c, work, id)
 	if err != nil {
-		a.NoteInterruption(ctx, work, id)
 		return "", err
-	}
-	if operation.GetState() != api.OperationSucceeded {
-		return "", command.Outcome(operation)
 	}
 	return operation.GetMessage(), nil
 }

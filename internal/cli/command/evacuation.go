@@ -17,14 +17,6 @@ import (
 // AwaitEvacuation shows the progress until the disk is Retired, since only then is it safe to pull.
 // The operation, if the control plane has named one, tells of the steps after the move and of a cancellation.
 func (a *App) AwaitEvacuation(ctx context.Context, c *client.Client, device *v1.Device, operationID string) error {
-	// A missing disk is never listed as Retired, so only its operation can tell.
-	if device.GetState() == api.DeviceMissing && operationID != "" {
-		operation, err := a.AwaitOperation(ctx, c, operationID)
-		if err == nil && operation.GetState() != api.OperationSucceeded {
-			return Outcome(operation)
-		}
-		return err
-	}
 	display := &evacuationDisplay{total: device.GetRemainingBytes()}
 	display.bar = render.NewProgress(a.Env.Err)
 	defer display.bar.Close()

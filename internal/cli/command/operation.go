@@ -53,6 +53,19 @@ func (a *App) AwaitOperation(ctx context.Context, c *client.Client, id string) (
 	return FollowOperation(ctx, c, id, display.show)
 }
 
+// AwaitSuccess is AwaitOperation for work that has to succeed. If the user stops waiting, it says that the work goes on.
+func (a *App) AwaitSuccess(ctx context.Context, c *client.Client, work, id string) (*v1.Operation, error) {
+	operation, err := a.AwaitOperation(ctx, c, id)
+	if err != nil {
+		a.NoteInterruption(ctx, work, id)
+		return nil, err
+	}
+	if operation.GetState() != api.OperationSucceeded {
+		return nil, Outcome(operation)
+	}
+	return operation, nil
+}
+
 // FollowOperation calls each with every state of an operation but the last, which it returns.
 func FollowOperation(ctx context.Context, c *client.Client, id string, each func(*v1.Operation)) (*v1.Operation, error) {
 	var last *v1.Operation

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "github.com/lvmplane/lvmplane/gen/lvmplane/v1"
-	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/internal/cli/client"
 	"github.com/lvmplane/lvmplane/internal/cli/command"
 	"github.com/lvmplane/lvmplane/internal/cli/render"
@@ -93,13 +92,8 @@ func rollBack(ctx context.Context, a *command.App, c *client.Client, reference s
 		return nil
 	}
 	a.NoteOperation(id)
-	operation, err := a.AwaitOperation(ctx, c, id)
-	if err != nil {
-		a.NoteInterruption(ctx, "the rollback", id)
+	if _, err := a.AwaitSuccess(ctx, c, "the rollback", id); err != nil {
 		return err
-	}
-	if operation.GetState() != api.OperationSucceeded {
-		return command.Outcome(operation)
 	}
 	a.Say("%s rolled back", name)
 	return nil

@@ -136,7 +136,7 @@ func (g *Group) Health(lv *lvm.LV) *v1.Health {
 	case g.Severed(lv) && len(failed) > 0:
 		return health(api.HealthInaccessible, "ArrayFailed", "%s has too few working disks to be read: %s failed, %d missing", name, strings.Join(failed, ", "), lost)
 	case g.Severed(lv):
-		return health(api.HealthInaccessible, "DiskMissing", "%s lies on a disk that is missing", name)
+		return health(api.HealthInaccessible, api.DiskMissing, "%s lies on a disk that is missing", name)
 	case lost > 0:
 		return health(api.HealthDegraded, "ArrayDegraded", "%s has lost %d of its disks; put them back or replace them", name, lost)
 	case len(failed) > 0:
@@ -146,7 +146,7 @@ func (g *Group) Health(lv *lvm.LV) *v1.Health {
 	case faulty(lv):
 		return health(api.HealthDegraded, "ArrayDegraded", "a disk of %s has had errors; replace it if this lasts", name)
 	case lv.Stale:
-		return health(api.HealthInaccessible, "DiskMissing", "%s is mapped to a device that is gone", name)
+		return health(api.HealthInaccessible, api.DiskMissing, "%s is mapped to a device that is gone", name)
 	}
 	return g.mappingHealth(lv)
 }

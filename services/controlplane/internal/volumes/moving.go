@@ -103,7 +103,7 @@ func (t *Table) followSuccessor(tx *commit.Tx, v *Volume) bool {
 	}
 	t.log.Info("a volume has moved", "volume", v.ID(), "name", v.Name(), "from", v.Node(), "to", e.Node, "generation", e.LV.GetGeneration())
 	delete(t.successors, v.ID())
-	v.observed, v.told, v.result = observationOf(e.LV, v.rec), 0, nil
+	v.observed, v.told, v.result = observationOf(e.LV, v.rec.GetIdentity()), 0, nil
 	t.Apply(tx, v, e)
 	return true
 }

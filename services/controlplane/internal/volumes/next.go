@@ -282,7 +282,7 @@ func markDeleting(rec *storev1.Volume, facts Facts) *storev1.Volume {
 func differsFromDisk(rec *storev1.Volume, observed Observation) bool {
 	return rec.GetMissing() || rec.GetGeneration() < observed.Generation ||
 		rec.GetSizeBytes() != observed.SizeBytes || !SameLimits(rec.GetIdentity().GetIoLimits(), observed.Limits) ||
-		otherClaim(rec, observed.Claim)
+		otherClaim(rec.GetIdentity(), observed.Claim)
 }
 
 // clone returns a copy that shares the identity, which is replaced and never changed.
@@ -300,15 +300,15 @@ func setLimits(rec *storev1.Volume, limits *v1.IoLimits) {
 }
 
 func setClaim(rec *storev1.Volume, claim *v1.Claim) {
-	if otherClaim(rec, claim) {
+	if otherClaim(rec.GetIdentity(), claim) {
 		rec.Identity = proto.CloneOf(rec.GetIdentity())
 		rec.Identity.Claim = claim
 	}
 }
 
-// otherClaim reports whether there is a claim, and it is not the record's. A claim is replaced, and never taken away.
-func otherClaim(rec *storev1.Volume, claim *v1.Claim) bool {
-	recorded := rec.GetIdentity().GetClaim()
+// otherClaim reports whether there is a claim, and it is not the identity's. A claim is replaced, and never taken away.
+func otherClaim(id *agentv1.Identity, claim *v1.Claim) bool {
+	recorded := id.GetClaim()
 	return claim != nil && (claim.GetNamespace() != recorded.GetNamespace() || claim.GetName() != recorded.GetName())
 }
 

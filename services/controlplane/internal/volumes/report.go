@@ -2,7 +2,6 @@ package volumes
 
 import (
 	agentv1 "github.com/lvmplane/lvmplane/gen/lvmplane/agent/v1"
-	storev1 "github.com/lvmplane/lvmplane/gen/lvmplane/store/v1"
 	"github.com/lvmplane/lvmplane/internal/api"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/commit"
 	"github.com/lvmplane/lvmplane/services/controlplane/internal/inputs"
@@ -66,27 +65,27 @@ func (t *Table) observe(tx *commit.Tx, node string, lv *agentv1.LogicalVolume) {
 	switch v := t.byID[id]; {
 	case v == nil:
 		t.log.Info("recovered a volume from its tags", "node", node, "volume", id, "name", lv.GetIdentity().GetName())
-		t.add(tx, event, observationOf(lv, recovered(event)))
+		t.add(tx, event, observationOf(lv, lv.GetIdentity()))
 	case v.Node() != node || v.rec.GetVgUuid() != lv.GetVgUuid():
 		t.observeElsewhere(tx, v, Arrived(event))
 	default:
-		v.observed = observationOf(lv, v.rec)
+		v.observed = observationOf(lv, v.rec.GetIdentity())
 		t.Apply(tx, v, event)
 	}
 }
 
 // observationOf shares with the record what both have, so that one copy is kept and not two.
-func observationOf(lv *agentv1.LogicalVolume, rec *storev1.Volume) Observation {
+func observationOf(lv *agentv1.LogicalVolume, recorded *agentv1.Identity) Observation {
 	o := Observation{
 		Present: true, LVName: lv.GetLvName(), SizeBytes: lv.GetSizeBytes(), UsedBytes: lv.GetUsedBytes(),
 		Limits: lv.GetIdentity().GetIoLimits(), Claim: lv.GetIdentity().GetClaim(),
 		Health: lv.GetHealth(), Generation: lv.GetGeneration(), space: spaceOf(lv.GetSpace()),
 	}
-	if id := rec.GetIdentity().GetId(); o.LVName == id {
+	if id := recorded.GetId(); o.LVName == id {
 		o.LVName = id
 	}
-	if o.Claim != nil && !otherClaim(rec, o.Claim) {
-		o.Claim = rec.GetIdentity().GetClaim()
+	if o.Claim != nil && !otherClaim(recorded, o.Claim) {
+		o.Claim = recorded.GetClaim()
 	}
 	return o
 }
